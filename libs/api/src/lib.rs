@@ -1,0 +1,1 @@
+//! Kubernetes API types, with their codecs and schema.

@@ -1,0 +1,1 @@
+//! A Kubernetes client with caches, work queues and leader election.

@@ -1,0 +1,1 @@
+//! What every keelson program needs: logs, traces, metrics, probes, a TLS listener and shutdown.
