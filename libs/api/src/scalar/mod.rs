@@ -1,0 +1,53 @@
+//! The scalars that have an encoding of their own.
+
+mod quantity;
+mod time;
+
+use std::fmt;
+
+pub use quantity::{Quantity, QuantityError};
+pub use time::{MicroTime, Time};
+
+/// Base64 in JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bytes(pub Vec<u8>);
+
+/// Any JSON, kept as its text. Empty stands for `null`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RawJson(pub Vec<u8>);
+
+impl From<&serde_json::Value> for RawJson {
+    fn from(value: &serde_json::Value) -> Self {
+        Self(value.to_string().into_bytes())
+    }
+}
+
+/// A port by number or name, or an amount as a count or a percentage.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum IntOrString {
+    Int(i32),
+    String(String),
+}
+
+impl IntOrString {
+    /// The number in a value such as `25%`.
+    pub fn percent(&self) -> Option<u32> {
+        let Self::String(text) = self else { return None };
+        text.strip_suffix('%').filter(|digits| !digits.starts_with('+'))?.parse().ok()
+    }
+}
+
+impl Default for IntOrString {
+    fn default() -> Self {
+        Self::Int(0)
+    }
+}
+
+impl fmt::Display for IntOrString {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Int(number) => number.fmt(out),
+            Self::String(text) => text.fmt(out),
+        }
+    }
+}
