@@ -1,0 +1,15 @@
+//! How a patch changes an object, and who owns which field afterwards.
+//!
+//! Every rule comes from a [`Shape`], so none is written for a kind. These are pure functions of JSON values.
+
+mod apply;
+mod compare;
+mod fields;
+mod owners;
+mod shape;
+mod strategic;
+
+pub use fields::FieldSet;
+pub use owners::{ApplyError, Conflict, Owners, Writer};
+pub use shape::Shape;
+pub use strategic::{PatchError, strategic_merge};
