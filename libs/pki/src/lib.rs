@@ -1,1 +1,41 @@
 //! Certificates and TLS configuration.
+//!
+//! [`Authority`] issues certificates, [`ServerTls`] and [`client_config`] turn PEM into rustls settings, and
+//! [`Identity`] is what a verified client certificate says about its holder.
+//!
+//! Invariants:
+//! - `ring` is the only cryptography, and every key made here is ECDSA P-256.
+//! - An [`Identity`] comes only from a chain that was verified against an authority.
+//! - Files are read again when they change. A change that does not parse leaves the last good version in use.
+
+mod authority;
+mod client;
+mod identity;
+mod pem;
+mod reload;
+mod server;
+
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use rustls::crypto::CryptoProvider;
+
+pub use authority::{Authority, Issued, Subject, generate_key};
+pub use client::{Protocol, client_config};
+pub use identity::Identity;
+pub use pem::{KeyPair, Pem};
+pub use server::{ClientAuth, ServerTls};
+
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: std::io::Error },
+    #[error("{origin}: {problem}")]
+    Content { origin: String, problem: String },
+    #[error("cannot make a certificate: {0}")]
+    Issue(rcgen::Error),
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+}

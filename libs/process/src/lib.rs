@@ -1,1 +1,44 @@
-//! What every keelson program needs: logs, traces, metrics, probes, a TLS listener and shutdown.
+//! What every keelson program needs: logs, traces, metrics, probes, TLS connections and shutdown.
+//!
+//! ```no_run
+//! use clap::Parser;
+//! use keelson_process::{ServingArgs, TelemetryArgs};
+//!
+//! #[derive(Parser)]
+//! struct Args {
+//!     #[command(flatten)]
+//!     telemetry: TelemetryArgs,
+//!     #[command(flatten)]
+//!     serving: ServingArgs,
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let args = Args::parse();
+//!     keelson_process::run("keelson-example", &args.telemetry, async |process| {
+//!         let listener = args.serving.bind(10260).await?;
+//!         process.set_ready(true);
+//!         listener.serve(process.routes(), process.shutdown()).await;
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! Invariants:
+//! - Nothing here knows a component or a Kubernetes kind.
+//! - Every request that a [`Listener`] hands on has a [`Peer`] among its extensions.
+//! - A process ends soon after SIGTERM, whatever its tasks do.
+
+mod connector;
+mod listener;
+mod peer;
+mod process;
+mod routes;
+mod telemetry;
+mod usage;
+
+pub use connector::Connector;
+pub use listener::{Listener, ServingArgs};
+pub use peer::{Credential, Peer};
+pub use process::{Process, run};
+pub use telemetry::{LogFormat, TelemetryArgs};
+pub use tokio_util::sync::CancellationToken;

@@ -1,0 +1,122 @@
+//! Making keys and certificates.
+
+use std::time::{Duration, SystemTime};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+
+use crate::{Error, Pem};
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+/// Certificates start this early, so that a machine whose clock lags accepts them at once.
+const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+
+/// A self-signed certificate authority, valid for ten years.
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    certificate: String,
+}
+
+/// Whom a certificate names, and what it is good for.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    name: String,
+    group: Option<String>,
+    hosts: Vec<String>,
+    purposes: Vec<ExtendedKeyUsagePurpose>,
+    lifetime: Duration,
+}
+
+/// A new certificate and its PKCS#8 key, as PEM.
+#[derive(Clone)]
+pub struct Issued {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// Makes a P-256 key, as PKCS#8 PEM.
+pub fn generate_key() -> Result<String, Error> {
+    Ok(KeyPair::generate().map_err(Error::Issue)?.serialize_pem())
+}
+
+impl Authority {
+    pub fn generate(name: &str) -> Result<Self, Error> {
+        let mut params = params(name, None, &[], 10 * YEAR)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        let key = KeyPair::generate().map_err(Error::Issue)?;
+        let certificate = params.self_signed(&key).map_err(Error::Issue)?.pem();
+        Ok(Self { issuer: Issuer::new(params, key), certificate })
+    }
+
+    pub fn certificate_pem(&self) -> &str {
+        &self.certificate
+    }
+
+    pub fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    /// Makes a key and certifies it.
+    pub fn issue(&self, subject: &Subject) -> Result<Issued, Error> {
+        let mut params = params(&subject.name, subject.group.as_deref(), &subject.hosts, subject.lifetime)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.extended_key_usages = subject.purposes.clone();
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate().map_err(Error::Issue)?;
+        let certificate = params.signed_by(&key, &self.issuer).map_err(Error::Issue)?.pem();
+        Ok(Issued { certificate, key: key.serialize_pem() })
+    }
+}
+
+fn params(name: &str, group: Option<&str>, hosts: &[String], lifetime: Duration) -> Result<CertificateParams, Error> {
+    let mut params = CertificateParams::new(hosts).map_err(Error::Issue)?;
+    params.distinguished_name = DistinguishedName::new();
+    if let Some(group) = group {
+        params.distinguished_name.push(DnType::OrganizationName, group);
+    }
+    params.distinguished_name.push(DnType::CommonName, name);
+    let now = SystemTime::now();
+    params.not_before = (now - CLOCK_SKEW).into();
+    params.not_after = (now + lifetime).into();
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    Ok(params)
+}
+
+impl Subject {
+    /// A user, or a program that only calls others.
+    pub fn client(name: &str) -> Self {
+        let purposes = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        Self { name: name.into(), group: None, hosts: Vec::new(), purposes, lifetime: YEAR }
+    }
+
+    /// A program that is reached at these DNS names or IP addresses.
+    pub fn server(name: &str, hosts: impl IntoIterator<Item = impl ToString>) -> Self {
+        let hosts = hosts.into_iter().map(|host| host.to_string()).collect();
+        Self { hosts, purposes: vec![ExtendedKeyUsagePurpose::ServerAuth], ..Self::client(name) }
+    }
+
+    /// A server that calls its peers with the same certificate.
+    pub fn peer(name: &str, hosts: impl IntoIterator<Item = impl ToString>) -> Self {
+        let mut subject = Self::server(name, hosts);
+        subject.purposes.push(ExtendedKeyUsagePurpose::ClientAuth);
+        subject
+    }
+
+    pub fn in_group(self, group: &str) -> Self {
+        Self { group: Some(group.into()), ..self }
+    }
+
+    /// Replaces the default of one year.
+    pub fn valid_for(self, lifetime: Duration) -> Self {
+        Self { lifetime, ..self }
+    }
+}
+
+impl From<Issued> for crate::KeyPair {
+    fn from(issued: Issued) -> Self {
+        Self { certificate: Pem::Data(issued.certificate.into()), key: Pem::Data(issued.key.into()) }
+    }
+}

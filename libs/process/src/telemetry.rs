@@ -1,0 +1,85 @@
+//! Logs on standard error, and traces over OTLP.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Context;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{EnvFilter, Layer};
+
+/// Used without `RUST_LOG`. Libraries narrate a great deal at `info`.
+const DEFAULT_FILTER: &str = "warn,keelson=info";
+/// How long an exit waits for the collector to take the last spans.
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct TelemetryArgs {
+    /// How log lines are written; RUST_LOG chooses which
+    #[arg(long, value_enum, default_value_t, help_heading = "Telemetry")]
+    pub log_format: LogFormat,
+    /// Export traces to this OTLP/gRPC collector, such as http://127.0.0.1:4317
+    #[arg(long, value_name = "URL", value_parser = collector_url, help_heading = "Telemetry")]
+    pub otlp_endpoint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+pub(crate) struct Telemetry(Option<SdkTracerProvider>);
+
+fn collector_url(text: &str) -> Result<String, &'static str> {
+    match text.parse::<http::Uri>() {
+        Ok(url) if url.scheme_str() == Some("http") => Ok(text.into()),
+        _ => Err("expected http://HOST:PORT"),
+    }
+}
+
+impl TelemetryArgs {
+    pub(crate) fn install(&self, name: &'static str) -> anyhow::Result<Telemetry> {
+        let wanted = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|wanted| !wanted.is_empty());
+        let filter = EnvFilter::try_new(wanted.as_deref().unwrap_or(DEFAULT_FILTER)).context("invalid RUST_LOG")?;
+        let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        let logs = match self.log_format {
+            LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+
+        let provider = self.otlp_endpoint.as_deref().map(|endpoint| provider(name, endpoint)).transpose()?;
+        // Only our own spans: the exporter's would feed themselves. With no collector, debug spans cost nothing.
+        let ours = Targets::new().with_target("keelson", LevelFilter::DEBUG);
+        let traces = provider
+            .as_ref()
+            .map(|provider| tracing_opentelemetry::layer().with_tracer(provider.tracer(name)).with_filter(ours));
+
+        tracing_subscriber::registry().with(logs.with_filter(filter)).with(traces).try_init()?;
+        Ok(Telemetry(provider))
+    }
+}
+
+fn provider(name: &'static str, endpoint: &str) -> anyhow::Result<SdkTracerProvider> {
+    let exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint).build();
+    Ok(SdkTracerProvider::builder()
+        .with_batch_exporter(exporter.context("invalid --otlp-endpoint")?)
+        .with_resource(Resource::builder().with_service_name(name).build())
+        .build())
+}
+
+impl Telemetry {
+    pub fn flush(self) {
+        if let Some(Err(error)) = self.0.map(|provider| provider.shutdown_with_timeout(FLUSH_LIMIT)) {
+            tracing::warn!(%error, "the last spans were not exported");
+        }
+    }
+}
