@@ -1,0 +1,188 @@
+//! The container runtime, over CRI.
+
+pub mod changes;
+pub mod keys;
+mod observed;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use keelson_proto_cri as cri;
+use keelson_proto_cri::image_service_client::ImageServiceClient;
+use keelson_proto_cri::runtime_service_client::RuntimeServiceClient;
+pub use observed::{Observed, Run, Sandbox, State};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Response, Status};
+
+/// How long a call may take, beyond any time that it is asked to wait.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// Enough for the output of an exec, which containerd cuts at 16 MiB.
+const MAX_ANSWER_BYTES: usize = 17 << 20;
+
+#[derive(Clone)]
+pub struct Runtime {
+    channel: Channel,
+}
+
+/// Gives up on a call after `limit`, and keeps only the runtime's own words of an error: users read them.
+async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+    match tokio::time::timeout(limit, call).await {
+        Ok(Ok(response)) => Ok(response.into_inner()),
+        Ok(Err(status)) if status.code() == Code::Unavailable => {
+            Err(anyhow!("the container runtime is unavailable: {}", status.message()))
+        }
+        Ok(Err(status)) => Err(anyhow!("{}", status.message())),
+        Err(_) => Err(anyhow!("the container runtime did not answer within {} s", limit.as_secs())),
+    }
+}
+
+async fn ask<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+    within(PATIENCE, call).await
+}
+
+impl Runtime {
+    /// Connects at the first call, and again whenever the connection is lost.
+    pub fn new(endpoint: &str) -> Result<Self> {
+        let path = endpoint.strip_prefix("unix://").unwrap_or(endpoint);
+        anyhow::ensure!(path.starts_with('/'), "the runtime's endpoint {endpoint:?} is not of the form unix:///PATH");
+        Ok(Self { channel: Endpoint::from_shared(format!("unix://{path}"))?.connect_lazy() })
+    }
+
+    fn pods(&self) -> RuntimeServiceClient<Channel> {
+        RuntimeServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES)
+    }
+
+    fn images(&self) -> ImageServiceClient<Channel> {
+        ImageServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_ANSWER_BYTES)
+    }
+
+    pub async fn version(&self) -> Result<cri::VersionResponse> {
+        ask(self.pods().version(cri::VersionRequest::default())).await
+    }
+
+    pub async fn conditions(&self, limit: Duration) -> Result<Vec<cri::RuntimeCondition>> {
+        let response = within(limit, self.pods().status(cri::StatusRequest::default())).await?;
+        Ok(response.status.unwrap_or_default().conditions)
+    }
+
+    /// `None` if the runtime is too old to say.
+    pub async fn cgroup_driver(&self) -> Result<Option<cri::CgroupDriver>> {
+        match self.pods().runtime_config(cri::RuntimeConfigRequest {}).await {
+            Ok(response) => Ok(response.into_inner().linux.map(|linux| linux.cgroup_driver())),
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            Err(status) => Err(status.into()),
+        }
+    }
+
+    async fn list(&self, labels: BTreeMap<String, String>) -> Result<(Vec<cri::PodSandbox>, Vec<cri::Container>)> {
+        let filter = Some(cri::PodSandboxFilter { label_selector: labels.clone(), ..Default::default() });
+        let sandboxes = ask(self.pods().list_pod_sandbox(cri::ListPodSandboxRequest { filter })).await?;
+        let filter = Some(cri::ContainerFilter { label_selector: labels, ..Default::default() });
+        let containers = ask(self.pods().list_containers(cri::ListContainersRequest { filter })).await?;
+        Ok((sandboxes.items, containers.containers))
+    }
+
+    /// Asks for details only of what has changed since `before`.
+    pub async fn observe(&self, uid: &str, before: &Observed) -> Result<Observed> {
+        let (sandboxes, containers) = self.list([(keys::POD_UID.to_owned(), uid.to_owned())].into()).await?;
+        let mut observed = Observed::default();
+        for listed in sandboxes {
+            let ready = listed.state() == cri::PodSandboxState::SandboxReady;
+            observed.sandboxes.push(match before.sandboxes.iter().find(|known| known.id == listed.id) {
+                Some(known) if known.ready || !ready => Sandbox { ready, ..known.clone() },
+                _ => Sandbox {
+                    addresses: if ready { self.addresses(&listed.id).await? } else { Vec::new() },
+                    attempt: listed.metadata.unwrap_or_default().attempt,
+                    id: listed.id,
+                    ready,
+                    released: false,
+                },
+            });
+        }
+        for listed in containers {
+            let known = before.runs.iter().find(|known| known.id == listed.id && known.state == listed.state().into());
+            observed.runs.push(match known {
+                Some(known) => known.clone(),
+                None => Run::new(listed.pod_sandbox_id, self.container_status(&listed.id).await?),
+            });
+        }
+        observed.sandboxes.sort_by_key(|sandbox| Reverse(sandbox.attempt));
+        observed.runs.sort_by_key(|run| Reverse((run.attempt, run.created)));
+        Ok(observed)
+    }
+
+    async fn addresses(&self, sandbox: &str) -> Result<Vec<String>> {
+        let request = cri::PodSandboxStatusRequest { pod_sandbox_id: sandbox.to_owned(), verbose: false };
+        let status = ask(self.pods().pod_sandbox_status(request)).await?.status;
+        let network = status.and_then(|status| status.network).unwrap_or_default();
+        let others = network.additional_ips.into_iter().map(|other| other.ip);
+        Ok(std::iter::once(network.ip).chain(others).filter(|address| !address.is_empty()).collect())
+    }
+
+    pub async fn container_status(&self, id: &str) -> Result<cri::ContainerStatus> {
+        let request = cri::ContainerStatusRequest { container_id: id.to_owned(), verbose: false };
+        ask(self.pods().container_status(request)).await?.status.context("the runtime sent no status")
+    }
+
+    pub async fn run_sandbox(&self, config: cri::PodSandboxConfig) -> Result<()> {
+        let request = cri::RunPodSandboxRequest { config: Some(config), runtime_handler: String::new() };
+        ask(self.pods().run_pod_sandbox(request)).await.map(drop)
+    }
+
+    pub async fn stop_sandbox(&self, id: &str) -> Result<()> {
+        ask(self.pods().stop_pod_sandbox(cri::StopPodSandboxRequest { pod_sandbox_id: id.to_owned() })).await.map(drop)
+    }
+
+    pub async fn remove_sandbox(&self, id: &str) -> Result<()> {
+        let request = cri::RemovePodSandboxRequest { pod_sandbox_id: id.to_owned() };
+        ask(self.pods().remove_pod_sandbox(request)).await.map(drop)
+    }
+
+    pub async fn create_container(&self, request: cri::CreateContainerRequest) -> Result<String> {
+        Ok(ask(self.pods().create_container(request)).await?.container_id)
+    }
+
+    pub async fn start_container(&self, id: &str) -> Result<()> {
+        ask(self.pods().start_container(cri::StartContainerRequest { container_id: id.to_owned() })).await.map(drop)
+    }
+
+    pub async fn stop_container(&self, id: &str, grace_seconds: u32) -> Result<()> {
+        let request = cri::StopContainerRequest { container_id: id.to_owned(), timeout: grace_seconds.into() };
+        within(PATIENCE + Duration::from_secs(grace_seconds.into()), self.pods().stop_container(request)).await.map(drop)
+    }
+
+    pub async fn remove_container(&self, id: &str) -> Result<()> {
+        ask(self.pods().remove_container(cri::RemoveContainerRequest { container_id: id.to_owned() })).await.map(drop)
+    }
+
+    pub async fn reopen_log(&self, id: &str) -> Result<()> {
+        let request = cri::ReopenContainerLogRequest { container_id: id.to_owned() };
+        ask(self.pods().reopen_container_log(request)).await.map(drop)
+    }
+
+    /// Runs a command to its end. The status tells a command that took too long from a runtime that is away.
+    pub async fn exec(&self, id: &str, command: Vec<String>, seconds: i64) -> Result<cri::ExecSyncResponse, Status> {
+        let request = cri::ExecSyncRequest { container_id: id.to_owned(), cmd: command, timeout: seconds };
+        self.pods().exec_sync(request).await.map(Response::into_inner)
+    }
+
+    pub async fn image(&self, name: &str) -> Result<Option<cri::Image>> {
+        let request = cri::ImageStatusRequest { image: Some(image_spec(name)), verbose: false };
+        Ok(ask(self.images().image_status(request)).await?.image)
+    }
+
+    pub async fn list_images(&self) -> Result<Vec<cri::Image>> {
+        Ok(ask(self.images().list_images(cri::ListImagesRequest::default())).await?.images)
+    }
+
+    pub async fn pull(&self, name: &str, auth: Option<cri::AuthConfig>, limit: Duration) -> Result<()> {
+        let request = cri::PullImageRequest { image: Some(image_spec(name)), auth, sandbox_config: None };
+        within(limit, self.images().pull_image(request)).await.map(drop)
+    }
+}
+
+fn image_spec(name: &str) -> cri::ImageSpec {
+    cri::ImageSpec { image: name.to_owned(), ..Default::default() }
+}
