@@ -1,0 +1,139 @@
+//! The objects of a cache and their indexes, as plain data.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use keelson_api::Object;
+
+use crate::Key;
+
+/// What happened to one object. One that was replaced by another of its name is first deleted, and then added.
+#[derive(Debug)]
+pub enum Change<K> {
+    Added(Arc<K>),
+    Modified { old: Arc<K>, new: Arc<K> },
+    Deleted(Arc<K>),
+}
+
+impl<K> Change<K> {
+    /// The object as it was, as it is, or both.
+    pub fn versions(&self) -> impl Iterator<Item = &Arc<K>> {
+        match self {
+            Self::Added(only) | Self::Deleted(only) => [Some(only), None],
+            Self::Modified { old, new } => [Some(old), Some(new)],
+        }
+        .into_iter()
+        .flatten()
+    }
+}
+
+pub type Indexer<K> = fn(&K) -> Vec<String>;
+
+struct Table<K> {
+    indexer: Indexer<K>,
+    keys: HashMap<String, BTreeSet<Key>>,
+}
+
+impl<K> Table<K> {
+    fn insert(&mut self, key: &Key, object: &K) {
+        for value in (self.indexer)(object) {
+            self.keys.entry(value).or_default().insert(key.clone());
+        }
+    }
+
+    fn remove(&mut self, key: &Key, object: &K) {
+        for value in (self.indexer)(object) {
+            if self.keys.get_mut(&value).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.keys.remove(&value);
+            }
+        }
+    }
+}
+
+pub struct Store<K> {
+    pub objects: BTreeMap<Key, Arc<K>>,
+    indexes: HashMap<&'static str, Table<K>>,
+}
+
+impl<K: Object> Store<K> {
+    pub fn new() -> Self {
+        Self { objects: BTreeMap::new(), indexes: HashMap::new() }
+    }
+
+    pub fn add_index(&mut self, name: &'static str, indexer: Indexer<K>) {
+        self.indexes.entry(name).or_insert_with(|| {
+            let mut table = Table { indexer, keys: HashMap::new() };
+            self.objects.iter().for_each(|(key, object)| table.insert(key, object));
+            table
+        });
+    }
+
+    pub fn indexed(&self, name: &str, value: &str) -> Vec<Arc<K>> {
+        let keys = self.indexes.get(name).and_then(|table| table.keys.get(value));
+        keys.into_iter().flatten().map(|key| self.objects[key].clone()).collect()
+    }
+
+    pub fn apply(&mut self, object: K, changes: &mut Vec<Change<K>>) {
+        let key = Key::of(&object);
+        let version = &object.metadata().resource_version;
+        if self.objects.get(&key).is_some_and(|old| old.metadata().resource_version == *version) {
+            return;
+        }
+        let (old, new) = (self.remove(&key), Arc::new(object));
+        self.indexes.values_mut().for_each(|table| table.insert(&key, &new));
+        self.objects.insert(key, new.clone());
+        match old {
+            Some(old) if old.metadata().uid == new.metadata().uid => changes.push(Change::Modified { old, new }),
+            old => changes.extend(old.map(Change::Deleted).into_iter().chain([Change::Added(new)])),
+        }
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Option<Arc<K>> {
+        let old = self.objects.remove(key)?;
+        self.indexes.values_mut().for_each(|table| table.remove(key, &old));
+        Some(old)
+    }
+
+    /// Takes a whole list, and reports only what differs.
+    pub fn replace(&mut self, objects: Vec<K>, changes: &mut Vec<Change<K>>) {
+        let listed: BTreeSet<Key> = objects.iter().map(Key::of).collect();
+        let gone: Vec<Key> = self.objects.keys().filter(|key| !listed.contains(key)).cloned().collect();
+        changes.extend(gone.iter().filter_map(|key| self.remove(key)).map(Change::Deleted));
+        objects.into_iter().for_each(|object| self.apply(object, changes));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_api::core::ConfigMap;
+    use keelson_api::meta::ObjectMeta;
+
+    use super::*;
+
+    fn replace(store: &mut Store<ConfigMap>, objects: &[(&str, &str, &str)]) -> Vec<String> {
+        let objects = objects.iter().map(|&(name, uid, version)| ConfigMap {
+            metadata: ObjectMeta { uid: uid.into(), resource_version: version.into(), ..ObjectMeta::named("", name) },
+            ..ConfigMap::default()
+        });
+        let mut changes = Vec::new();
+        store.replace(objects.collect(), &mut changes);
+        let describe = |change: &Change<ConfigMap>| match change {
+            Change::Added(new) => format!("+{}", new.metadata.uid),
+            Change::Modified { new, .. } => format!("~{}", new.metadata.uid),
+            Change::Deleted(old) => format!("-{}", old.metadata.uid),
+        };
+        changes.iter().map(describe).collect()
+    }
+
+    #[test]
+    fn a_new_list_reports_what_was_missed_and_keeps_indexes_true() {
+        let mut store = Store::new();
+        replace(&mut store, &[("same", "a", "1"), ("edited", "b", "1"), ("gone", "c", "1"), ("reborn", "d", "1")]);
+        store.add_index("version", |object| vec![object.metadata.resource_version.clone()]);
+        let changes = replace(&mut store, &[("same", "a", "1"), ("edited", "b", "2"), ("reborn", "e", "2")]);
+        assert_eq!(changes, ["-c", "~b", "-d", "+e"]);
+        assert_eq!(["1", "2"].map(|version| store.indexed("version", version).len()), [1, 2]);
+        replace(&mut store, &[]);
+        assert!(store.indexes["version"].keys.is_empty());
+    }
+}

@@ -1,0 +1,146 @@
+//! Sends a request, and repeats it only where that cannot apply it twice.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT};
+use http::{HeaderValue, Method, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use keelson_api::Resource;
+use keelson_api::meta::PartialObjectMetadata;
+use tokio::time::{sleep, timeout};
+
+use crate::credential::{Credential, Issuer};
+use crate::error::with_causes;
+use crate::transport::{Stream, Transport};
+use crate::{Api, ApiResource, Config, ConfigError, Error, Key, Request, Result};
+
+/// A larger answer is an error. A page of a list is the largest that we ask for.
+const MAX_BODY_BYTES: usize = 1 << 30;
+/// How often one request obeys a server that says "too many requests", and the longest pause that it accepts.
+const MAX_PAUSES: usize = 5;
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+
+/// Cheap to clone. Clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<Transport>,
+    for_tokens: Arc<Transport>,
+    credential: Option<Arc<Credential>>,
+    user_agent: HeaderValue,
+}
+
+/// An answer whose body is still to come.
+pub(crate) struct Answer {
+    pub http: http::Response<Incoming>,
+    pub stream: Stream,
+}
+
+impl Client {
+    /// Connects at the first request. The API server records `program` as the manager of the fields that we write.
+    pub fn new(config: Config, program: &str) -> Result<Self, ConfigError> {
+        let user_agent = HeaderValue::try_from(format!("{program}/{}", env!("CARGO_PKG_VERSION")))
+            .map_err(|_| ConfigError::Invalid(format!("{program:?} cannot be a program's name")))?;
+        let credential = config.token.clone().map(|token| Arc::new(Credential::new(Issuer::Given(token))));
+        let transport = Arc::new(Transport::new(config)?);
+        Ok(Self { for_tokens: Arc::new(transport.without_certificate()), transport, credential, user_agent })
+    }
+
+    /// A client that acts as a service account, which this one creates if need be and gets the tokens for.
+    pub fn as_service_account(&self, account: Key) -> Self {
+        let credential = Credential::new(Issuer::ServiceAccount { minter: self.clone(), account });
+        Self { transport: self.for_tokens.clone(), credential: Some(Arc::new(credential)), ..self.clone() }
+    }
+
+    pub fn api<K: Resource>(&self) -> Api<K> {
+        Api::new(self.clone(), K::TYPE.into())
+    }
+
+    /// The verbs of any resource, custom ones too, answered with metadata only.
+    pub fn metadata(&self, resource: ApiResource) -> Api<PartialObjectMetadata> {
+        Api::new(self.clone(), resource)
+    }
+
+    /// The body of a successful answer.
+    pub async fn send(&self, request: &Request) -> Result<Bytes> {
+        self.open(request).await?.body(request.timeout).await
+    }
+
+    /// Boxed, because getting a token is a request too.
+    pub(crate) fn open<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Answer>> {
+        async move {
+            let (mut moves, mut pauses, mut stale_token) =
+                (0..self.transport.servers(), 0..MAX_PAUSES, self.credential.as_ref());
+            loop {
+                let stream = self.transport.stream().await?;
+                let error = match self.attempt(request, stream).await? {
+                    Err(error) => error,
+                    Ok(answer) if answer.http.status().is_success() => return Ok(answer),
+                    Ok(answer) => {
+                        let (code, pause) = (answer.http.status(), answer.pause());
+                        let error = Error::from_answer(code, &answer.body(request.timeout).await?);
+                        match (code, pause, stale_token) {
+                            (StatusCode::TOO_MANY_REQUESTS, Some(pause), _) if pauses.next().is_some() => {
+                                sleep(pause).await
+                            }
+                            (StatusCode::UNAUTHORIZED, _, Some(credential)) => {
+                                credential.forget().await;
+                                stale_token = None;
+                            }
+                            _ => return Err(error),
+                        }
+                        continue;
+                    }
+                };
+                let harmless = request.method == Method::GET || !error.may_have_applied();
+                if !harmless || moves.next().is_none() {
+                    return Err(error);
+                }
+            }
+        }
+        .boxed()
+    }
+
+    /// The outer error would be the same on any server. The inner one is this server's.
+    async fn attempt(&self, request: &Request, mut stream: Stream) -> Result<Result<Answer>> {
+        let mut http = request.to_http(&stream.server)?;
+        http.headers_mut().insert(USER_AGENT, self.user_agent.clone());
+        if let Some(credential) = &self.credential {
+            http.headers_mut().insert(AUTHORIZATION, credential.header().await?);
+        }
+        let outcome = timeout(request.timeout, stream.sender.try_send_request(http)).await;
+        // A server that is cut off from its store still answers pings, so its failures must move us too.
+        if !matches!(&outcome, Ok(Ok(http)) if !http.status().is_server_error()) {
+            self.transport.leave(&stream);
+        }
+        let server = &stream.server;
+        Ok(match outcome {
+            Ok(Ok(http)) => Ok(Answer { http, stream }),
+            Ok(Err(mut failure)) => {
+                let kind = if failure.take_message().is_some() { Error::NotSent } else { Error::Unanswered };
+                Err(kind(format!("{server}: {}", with_causes(&failure.into_error()))))
+            }
+            Err(_) => Err(Error::Unanswered(format!("{server} did not answer within {:?}", request.timeout))),
+        })
+    }
+}
+
+impl Answer {
+    fn pause(&self) -> Option<Duration> {
+        let seconds = self.http.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+        Some(Duration::from_secs(seconds).min(MAX_PAUSE))
+    }
+
+    async fn body(self, limit: Duration) -> Result<Bytes> {
+        let broken = |why: String| Error::Unanswered(format!("the answer of {} broke off: {why}", self.stream.server));
+        match timeout(limit, Limited::new(self.http.into_body(), MAX_BODY_BYTES).collect()).await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            Ok(Err(error)) => Err(broken(with_causes(&*error))),
+            Err(_) => Err(broken(format!("not done within {limit:?}"))),
+        }
+    }
+}

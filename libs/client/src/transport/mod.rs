@@ -1,0 +1,147 @@
+//! HTTP/2 connections to one of several servers. All requests go to one server until it fails, and then to the next.
+
+mod tls;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+
+use crate::error::with_causes;
+use crate::{Config, ConfigError, Error, Result, Server};
+
+/// Servers allow at least 100 streams on a connection. A request beyond that would wait for a watch to end, so it gets
+/// another connection.
+const MAX_STREAMS: usize = 96;
+
+struct Patience {
+    connect: Duration,
+    /// The silence after which a ping is sent, and the time that its answer may take.
+    ping_after: Duration,
+    ping: Duration,
+}
+
+const WITH_ALTERNATIVES: Patience =
+    Patience { connect: Duration::from_secs(2), ping_after: Duration::from_millis(500), ping: Duration::from_secs(1) };
+
+/// With nowhere else to go, hanging up on a slow server only adds to its load.
+const ALONE: Patience =
+    Patience { connect: Duration::from_secs(10), ping_after: Duration::from_secs(5), ping: Duration::from_secs(10) };
+
+pub struct Transport {
+    config: Config,
+    /// How often a server was left. The current one is this, modulo their number.
+    turn: Arc<AtomicUsize>,
+    pool: Mutex<Pool>,
+}
+
+#[derive(Default)]
+struct Pool {
+    connections: Vec<Stream>,
+    /// When no server was last reachable, and why. Those who waited for that attempt share its result.
+    unreachable: Option<(Instant, String)>,
+}
+
+/// A place on a connection, held for as long as the request or watch lasts.
+#[derive(Clone)]
+pub struct Stream {
+    pub sender: SendRequest<Full<Bytes>>,
+    /// Its reference count is the number of places taken.
+    pub server: Arc<Server>,
+    turn: usize,
+}
+
+impl Transport {
+    pub fn new(config: Config) -> Result<Self, ConfigError> {
+        if config.servers.is_empty() {
+            return Err(ConfigError::Invalid("no API server is named".to_owned()));
+        }
+        tls::connector(&config)?;
+        Ok(Self { config, turn: Arc::default(), pool: Mutex::default() })
+    }
+
+    /// For requests that carry a token, which a server ignores once it has seen a certificate.
+    pub fn without_certificate(&self) -> Self {
+        Self {
+            config: Config { identity: None, ..self.config.clone() },
+            turn: self.turn.clone(),
+            pool: Mutex::default(),
+        }
+    }
+
+    pub fn servers(&self) -> usize {
+        self.config.servers.len()
+    }
+
+    pub async fn stream(&self) -> Result<Stream> {
+        let asked = Instant::now();
+        let mut pool = self.pool.lock().await;
+        let turn = self.turn.load(Relaxed);
+        pool.connections.retain(|open| open.turn == turn && !open.sender.is_closed());
+        if let Some(open) = pool.connections.iter().find(|open| Arc::strong_count(&open.server) <= MAX_STREAMS) {
+            return Ok(open.clone());
+        }
+        if let Some((_, why)) = pool.unreachable.as_ref().filter(|(when, _)| *when > asked) {
+            return Err(Error::NotSent(why.clone()));
+        }
+        let mut faults = Vec::new();
+        for turn in turn..turn + self.servers() {
+            let server = &self.config.servers[turn % self.servers()];
+            let attempt = timeout(self.patience().connect, self.connect(server, turn)).await;
+            match attempt.unwrap_or_else(|_| Err("timed out".into())) {
+                Ok(stream) => {
+                    self.turn.fetch_max(turn, Relaxed);
+                    pool.connections.push(stream.clone());
+                    return Ok(stream);
+                }
+                Err(fault) => faults.push(format!("{server}: {fault}")),
+            }
+        }
+        let why = format!("cannot reach an API server: {}", faults.join("; "));
+        pool.unreachable = Some((Instant::now(), why.clone()));
+        Err(Error::NotSent(why))
+    }
+
+    /// Sends later requests to the next server, if there is one. What is under way carries on.
+    pub fn leave(&self, stream: &Stream) {
+        if self.servers() > 1 {
+            self.turn.fetch_max(stream.turn + 1, Relaxed);
+        }
+    }
+
+    fn patience(&self) -> Patience {
+        if self.servers() > 1 { WITH_ALTERNATIVES } else { ALONE }
+    }
+
+    async fn connect(&self, server: &Server, turn: usize) -> Result<Stream, Box<dyn std::error::Error + Send + Sync>> {
+        let name = ServerName::try_from(self.config.server_name.as_ref().unwrap_or(&server.host).clone())?;
+        let tcp = TcpStream::connect((server.host.as_str(), server.port)).await?;
+        tcp.set_nodelay(true)?;
+        let tls = tls::connector(&self.config)?.connect(name, tcp).await?;
+        let (sender, connection) = Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(self.patience().ping_after)
+            .keep_alive_timeout(self.patience().ping)
+            .keep_alive_while_idle(true)
+            .handshake(TokioIo::new(tls))
+            .await?;
+        let (url, current) = (server.to_string(), self.turn.clone());
+        tokio::spawn(async move {
+            let ended = connection.await;
+            // A connection ends when its server goes, or when we have moved on, and then this changes nothing.
+            current.fetch_max(turn + 1, Relaxed);
+            if let Err(error) = ended {
+                tracing::debug!(server = url, error = with_causes(&error), "lost a connection");
+            }
+        });
+        Ok(Stream { sender, server: Arc::new(server.clone()), turn })
+    }
+}
