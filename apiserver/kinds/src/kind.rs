@@ -1,0 +1,97 @@
+//! A kind as the server sees it: without its Rust type.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use keelson_api::schema::Schema;
+use keelson_api::{Object, ResourceType};
+use serde_json::Value;
+
+use crate::table::Column;
+use crate::{Fault, View};
+
+/// The part of an object that a request may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Main,
+    Status,
+    /// A namespace's `spec.finalizers`.
+    Finalize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Info {
+    pub short_names: &'static [&'static str],
+    pub categories: &'static [&'static str],
+    /// The folder in the store, where that is not the plural.
+    pub folder: Option<&'static str>,
+    /// The subresources that are parts of the object.
+    pub parts: &'static [Part],
+    /// What a field selector may name, beyond the name and the namespace.
+    pub fields: &'static [&'static str],
+    /// Whether `metadata.generation` counts changes to `spec`.
+    pub has_generation: bool,
+    pub creates_on_update: bool,
+    pub update_needs_version: bool,
+    /// Whether a delete answers with the object, and not a Status.
+    pub returns_deleted: bool,
+    pub deletes_collections: bool,
+    /// How long the store keeps an object after its last write.
+    pub lifetime: Option<Duration>,
+}
+
+impl Info {
+    pub(crate) const PLAIN: Self = Self {
+        short_names: &[],
+        categories: &[],
+        folder: None,
+        parts: &[],
+        fields: &[],
+        has_generation: false,
+        creates_on_update: false,
+        update_needs_version: false,
+        returns_deleted: false,
+        deletes_collections: true,
+        lifetime: None,
+    };
+}
+
+/// Each method expects objects that came from this kind's [`Kind::blank`].
+pub trait Kind: Send + Sync {
+    fn resource(&self) -> &'static ResourceType;
+    fn info(&self) -> &Info;
+    fn schema(&self) -> &'static Schema;
+    /// Other forms in which the same objects are served.
+    fn views(&self) -> Vec<Arc<dyn View>>;
+
+    fn blank(&self) -> Box<dyn Object>;
+    fn copy(&self, object: &dyn Object) -> Box<dyn Object>;
+    fn same(&self, one: &dyn Object, other: &dyn Object) -> bool;
+
+    fn fill_defaults(&self, object: &mut dyn Object);
+    /// Sets what the server owns, and puts back what `part` does not cover. A create has no `old`.
+    fn prepare(&self, object: &mut dyn Object, old: Option<&dyn Object>, part: Part);
+    fn validate(&self, object: &dyn Object, old: Option<&dyn Object>, part: Part) -> Vec<Fault>;
+
+    /// The seconds between a delete and the object's removal. `None` if the kind has no such period.
+    fn grace_period(&self, object: &dyn Object, requested: Option<i64>) -> Option<i64>;
+    /// Notes in the object that its deletion has begun.
+    fn begin_deletion(&self, object: &mut dyn Object);
+    /// Whether finalizers keep the object from going.
+    fn is_held(&self, object: &dyn Object) -> bool;
+
+    /// The values of [`Info::fields`].
+    fn fields(&self, object: &dyn Object) -> Vec<String>;
+    fn columns(&self) -> &'static [Column];
+    fn row(&self, object: &dyn Object, now: Timestamp) -> Vec<Value>;
+}
+
+pub fn downcast<T: Object>(object: &dyn Object) -> Option<&T> {
+    (object as &dyn Any).downcast_ref()
+}
+
+pub fn downcast_mut<T: Object>(object: &mut dyn Object) -> Option<&mut T> {
+    (object as &mut dyn Any).downcast_mut()
+}
