@@ -1,0 +1,181 @@
+//! The cgroups above containers: one for all pods, one for each QoS class below it, and one for each pod.
+//!
+//! The runtime makes each container's own, inside its pod's.
+
+mod settings;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use keelson_api::core::Pod;
+use keelson_api::pod::{Qos, Resources};
+use settings::Version;
+
+use crate::config::resources::{Limits, millicores};
+
+pub const MOUNT: &str = "/sys/fs/cgroup";
+const CLASSES: [Qos; 3] = [Qos::Guaranteed, Qos::Burstable, Qos::BestEffort];
+
+pub struct Cgroups {
+    mount: PathBuf,
+    version: Version,
+    /// Relative to the top of each hierarchy.
+    pods: PathBuf,
+}
+
+impl Cgroups {
+    pub fn new(mount: &Path, root: &Path) -> Self {
+        let version = if mount.join("cgroup.controllers").exists() { Version::V2 } else { Version::V1 };
+        Self { mount: mount.to_owned(), version, pods: root.strip_prefix("/").unwrap_or(root).join("kubepods") }
+    }
+
+    /// Whether a limit on swap can be set. The runtime refuses a container that has one otherwise.
+    pub fn accounts_swap(&self) -> bool {
+        let file = if self.version == Version::V2 { "memory.swap.max" } else { "memory.memsw.limit_in_bytes" };
+        self.folder("memory", &self.pods).join(file).exists()
+    }
+
+    /// Holds all pods together to the node's allocatable.
+    pub fn set_up(&self, allocatable: &Resources) -> Result<()> {
+        let memory_bytes = allocatable.get("memory").map(|memory| memory.value());
+        self.apply(&self.pods, Limits { memory_bytes, ..Limits::weight_only(millicores(allocatable)) })?;
+        self.apply(&self.class(Qos::BestEffort), Limits::weight_only(0))
+    }
+
+    /// Gives Burstable pods together the weight of their requests, against each Guaranteed pod's own.
+    pub fn weigh_burstable(&self, millicores: i64) -> Result<()> {
+        self.apply(&self.class(Qos::Burstable), Limits::weight_only(millicores))
+    }
+
+    /// The pod's cgroup as the runtime wants it named.
+    pub fn parent(&self, pod: &Pod) -> String {
+        format!("/{}", self.pod(pod.spec.qos(), &pod.metadata.uid).display())
+    }
+
+    pub fn create(&self, pod: &Pod) -> Result<()> {
+        self.apply(&self.pod(pod.spec.qos(), &pod.metadata.uid), Limits::of_pod(pod))
+    }
+
+    /// Looks in every class and hierarchy: the spec may be gone, and the runtime uses more controllers than we do.
+    pub fn remove(&self, uid: &str) -> Result<()> {
+        let hierarchies = match self.version {
+            Version::V1 => subfolders(&self.mount)?,
+            Version::V2 => vec![self.mount.clone()],
+        };
+        let mut folders = hierarchies.iter().flat_map(|top| CLASSES.map(|class| top.join(self.pod(class, uid))));
+        folders.try_for_each(|folder| remove_tree(&folder).with_context(|| format!("remove {}", folder.display())))
+    }
+
+    fn class(&self, class: Qos) -> PathBuf {
+        match class {
+            Qos::Guaranteed => self.pods.clone(),
+            Qos::Burstable => self.pods.join("burstable"),
+            Qos::BestEffort => self.pods.join("besteffort"),
+        }
+    }
+
+    fn pod(&self, class: Qos, uid: &str) -> PathBuf {
+        self.class(class).join(format!("pod{uid}"))
+    }
+
+    fn folder(&self, controller: &str, group: &Path) -> PathBuf {
+        match self.version {
+            Version::V1 => self.mount.join(controller).join(group),
+            Version::V2 => self.mount.join(group),
+        }
+    }
+
+    fn apply(&self, group: &Path, limits: Limits) -> Result<()> {
+        for controller in ["cpu", "memory"] {
+            let top = self.folder(controller, Path::new(""));
+            ensure!(top.is_dir(), "the {controller} cgroup controller is not mounted at {}", top.display());
+            let folder = self.folder(controller, group);
+            fs::create_dir_all(&folder).with_context(|| format!("create {}", folder.display()))?;
+        }
+        if self.version == Version::V2 {
+            // A controller reaches a group only if every group above passes it on, from the top down.
+            for above in group.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
+                write(&self.mount.join(above).join("cgroup.subtree_control"), "+cpu +memory")?;
+            }
+        }
+        settings::files(self.version, limits).into_iter().try_for_each(|(file, value)| {
+            let controller = file.split('.').next().unwrap_or(file);
+            write(&self.folder(controller, group).join(file), &value)
+        })
+    }
+}
+
+fn write(file: &Path, value: &str) -> Result<()> {
+    fs::write(file, value).with_context(|| format!("write {value} to {}", file.display()))
+}
+
+fn subfolders(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            found.push(entry.path());
+        }
+    }
+    Ok(found)
+}
+
+/// A cgroup's files cannot be removed, and need not be.
+fn remove_tree(folder: &Path) -> std::io::Result<()> {
+    match subfolders(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        inside => inside?.iter().try_for_each(|inner| remove_tree(inner)).and_then(|()| fs::remove_dir(folder)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::object;
+
+    fn burstable() -> Pod {
+        let resources = json!({"requests": {"cpu": "1"}, "limits": {"cpu": "2"}});
+        object(json!({"metadata": {"uid": "u"}, "spec": {"containers": [{"resources": resources}]}}))
+    }
+
+    #[test]
+    fn v1_has_a_hierarchy_for_each_controller() {
+        let mount = tempfile::tempdir().unwrap();
+        let at = |path: &str| mount.path().join(path);
+        let cgroups = Cgroups::new(mount.path(), Path::new("/lab"));
+        assert!(cgroups.create(&burstable()).unwrap_err().to_string().contains("cpu cgroup controller is not mounted"));
+        for folder in ["cpu", "memory", "pids/lab/kubepods/besteffort/podold/container"] {
+            fs::create_dir_all(at(folder)).unwrap();
+        }
+        cgroups.create(&burstable()).unwrap();
+        assert_eq!(cgroups.parent(&burstable()), "/lab/kubepods/burstable/podu");
+        let read = |path| fs::read_to_string(at(path)).unwrap();
+        assert_eq!(read("cpu/lab/kubepods/burstable/podu/cpu.shares"), "1024");
+        assert_eq!(read("cpu/lab/kubepods/burstable/podu/cpu.cfs_quota_us"), "200000");
+        assert_eq!(read("memory/lab/kubepods/burstable/podu/memory.limit_in_bytes"), "-1");
+        cgroups.remove("old").unwrap();
+        assert!(subfolders(&at("pids/lab/kubepods/besteffort")).unwrap().is_empty());
+    }
+
+    #[test]
+    fn v2_passes_controllers_down_one_hierarchy() {
+        let mount = tempfile::tempdir().unwrap();
+        fs::write(mount.path().join("cgroup.controllers"), "cpu memory").unwrap();
+        let cgroups = Cgroups::new(mount.path(), Path::new("/"));
+        cgroups.set_up(&[("memory".to_owned(), "1Gi".parse().unwrap())].into()).unwrap();
+        cgroups.create(&burstable()).unwrap();
+        let read = |path: &str| fs::read_to_string(mount.path().join(path)).unwrap();
+        for above in ["", "kubepods/", "kubepods/burstable/"] {
+            assert_eq!(read(&format!("{above}cgroup.subtree_control")), "+cpu +memory");
+        }
+        assert_eq!(read("kubepods/memory.max"), "1073741824");
+        assert_eq!(read("kubepods/besteffort/cpu.weight"), "1");
+        assert_eq!(read("kubepods/burstable/podu/cpu.weight"), "39");
+        assert_eq!(read("kubepods/burstable/podu/cpu.max"), "200000 100000");
+        assert_eq!(read("kubepods/burstable/podu/memory.max"), "max");
+    }
+}
