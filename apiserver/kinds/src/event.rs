@@ -65,7 +65,9 @@ impl Strategy for Events {
         }
         if is_newer {
             at.field("reportingComponent").present_and_follows(&event.reporting_component, names::qualified_name);
-            for (field, text) in [("reportingInstance", &event.reporting_instance), ("action", &event.action), ("reason", &event.reason)] {
+            for (field, text) in
+                [("reportingInstance", &event.reporting_instance), ("action", &event.action), ("reason", &event.reason)]
+            {
                 at.field(field).present(text);
                 at.field(field).at_most_bytes(text.len(), 128);
             }
@@ -75,8 +77,21 @@ impl Strategy for Events {
 
     fn fields(event: &Event) -> Vec<String> {
         let about = &event.involved_object;
-        let about = [&about.kind, &about.namespace, &about.name, &about.uid, &about.api_version, &about.resource_version, &about.field_path];
-        let rest = [&event.reason, &event.reporting_component, either(&event.source.component, &event.reporting_component), &event.r#type];
+        let about = [
+            &about.kind,
+            &about.namespace,
+            &about.name,
+            &about.uid,
+            &about.api_version,
+            &about.resource_version,
+            &about.field_path,
+        ];
+        let rest = [
+            &event.reason,
+            &event.reporting_component,
+            either(&event.source.component, &event.reporting_component),
+            &event.r#type,
+        ];
         about.into_iter().chain(rest).cloned().collect()
     }
 
@@ -87,7 +102,9 @@ impl Strategy for Events {
             Some(series) => (coarse(series.last_observed_time), series.count),
             None => (event.last_timestamp.or(first), event.count.max(1)),
         };
-        let joined = |head: &str, glue, tail: &str| if tail.is_empty() { head.to_owned() } else { format!("{head}{glue}{tail}") };
+        let joined = |head: &str, glue, tail: &str| {
+            if tail.is_empty() { head.to_owned() } else { format!("{head}{glue}{tail}") }
+        };
         let about = &event.involved_object;
         let component = either(&event.source.component, &event.reporting_component);
         cells![
@@ -127,7 +144,10 @@ impl View for NewerEvents {
 
     fn show(&self, stored: &dyn Object) -> Box<dyn Object> {
         let event = typed::<Event>(stored).clone();
-        let series = |old: Box<EventSeries>| events::EventSeries { count: old.count, last_observed_time: old.last_observed_time };
+        let series = |old: Box<EventSeries>| events::EventSeries {
+            count: old.count,
+            last_observed_time: old.last_observed_time,
+        };
         Box::new(events::Event {
             metadata: event.metadata,
             event_time: event.event_time,
@@ -149,7 +169,10 @@ impl View for NewerEvents {
 
     fn absorb(&self, shown: Box<dyn Object>, _stored: Box<dyn Object>) -> Box<dyn Object> {
         let event = owned::<events::Event>(shown);
-        let series = |new: Box<events::EventSeries>| EventSeries { count: new.count, last_observed_time: new.last_observed_time };
+        let series = |new: Box<events::EventSeries>| EventSeries {
+            count: new.count,
+            last_observed_time: new.last_observed_time,
+        };
         Box::new(Event {
             metadata: event.metadata,
             event_time: event.event_time,

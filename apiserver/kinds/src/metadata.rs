@@ -36,7 +36,8 @@ pub(crate) fn validate(metadata: &ObjectMeta, name_rule: fn(&str) -> Result<(), 
 
     let owners = at.field("ownerReferences");
     for owner in &metadata.owner_references {
-        let named = [("apiVersion", &owner.api_version), ("kind", &owner.kind), ("name", &owner.name), ("uid", &owner.uid)];
+        let named =
+            [("apiVersion", &owner.api_version), ("kind", &owner.kind), ("name", &owner.name), ("uid", &owner.uid)];
         for (field, _) in named.iter().filter(|(_, value)| value.is_empty()) {
             owners.field(field).invalid("", "must not be empty");
         }
@@ -54,12 +55,14 @@ pub(crate) fn validate(metadata: &ObjectMeta, name_rule: fn(&str) -> Result<(), 
 pub(crate) fn validate_update(new: &ObjectMeta, old: &ObjectMeta, at: At<'_>) {
     let added: Vec<_> = new.finalizers.iter().filter(|name| !old.has_finalizer(name)).collect();
     if old.is_deleting() && !added.is_empty() {
-        let detail = format!("no new finalizers can be added if the object is being deleted, found new finalizers {added:?}");
+        let detail =
+            format!("no new finalizers can be added if the object is being deleted, found new finalizers {added:?}");
         at.field("finalizers").forbidden(&detail);
     }
     at.field("uid").immutable(&new.uid, &old.uid);
     at.field("deletionTimestamp").immutable(new.deletion_timestamp, old.deletion_timestamp);
-    at.field("deletionGracePeriodSeconds").immutable(new.deletion_grace_period_seconds, old.deletion_grace_period_seconds);
+    at.field("deletionGracePeriodSeconds")
+        .immutable(new.deletion_grace_period_seconds, old.deletion_grace_period_seconds);
 }
 
 pub(crate) fn labels(labels: &BTreeMap<String, String>, at: At<'_>) {
@@ -80,7 +83,9 @@ pub(crate) fn selector(selector: &LabelSelector, at: At<'_>) {
         match (requirement.operator.as_str(), requirement.values.is_empty()) {
             ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
             ("In" | "NotIn", true) => at.field("values").required("In and NotIn need values"),
-            ("Exists" | "DoesNotExist", false) => at.field("values").forbidden("Exists and DoesNotExist take no values"),
+            ("Exists" | "DoesNotExist", false) => {
+                at.field("values").forbidden("Exists and DoesNotExist take no values")
+            }
             (other, _) => at.field("operator").invalid(other, "not a valid selector operator"),
         }
         at.field("key").follows(&requirement.key, names::qualified_name);

@@ -56,7 +56,8 @@ impl Strategy for Namespaces {
         for name in &namespace.spec.finalizers {
             at.field("spec.finalizers").follows(name, names::qualified_name);
             if !name.contains('/') && ![FINALIZER, "orphan", "foregroundDeletion"].contains(&name.as_str()) {
-                at.field("spec.finalizers").invalid(name, "name is neither a standard finalizer name nor is it fully qualified");
+                at.field("spec.finalizers")
+                    .invalid(name, "name is neither a standard finalizer name nor is it fully qualified");
             }
         }
     }
@@ -64,7 +65,8 @@ impl Strategy for Namespaces {
     fn validate_status(namespace: &Namespace, _old: &Namespace, at: At<'_>) {
         let phase = if namespace.metadata.is_deleting() { "Terminating" } else { "Active" };
         if namespace.status.phase != phase {
-            at.field("status.Phase").invalid(&namespace.status.phase, &format!("must be {phase}, as deletionTimestamp says"));
+            at.field("status.Phase")
+                .invalid(&namespace.status.phase, &format!("must be {phase}, as deletionTimestamp says"));
         }
     }
 

@@ -82,13 +82,16 @@ impl Strategy for Nodes {
     }
 
     fn validate_status(node: &Node, _old: &Node, at: At<'_>) {
-        for (field, amounts) in [("status.capacity", &node.status.capacity), ("status.allocatable", &node.status.allocatable)] {
+        for (field, amounts) in
+            [("status.capacity", &node.status.capacity), ("status.allocatable", &node.status.allocatable)]
+        {
             for (name, amount) in amounts.iter().filter(|(_, amount)| amount.is_negative()) {
                 at.field(field).field(name).invalid(amount.to_string(), "must be greater than or equal to 0");
             }
         }
         let mut seen = HashSet::new();
-        at.field("status.addresses").each(&node.status.addresses, |one, at| at.unique((&one.r#type, &one.address), &mut seen));
+        at.field("status.addresses")
+            .each(&node.status.addresses, |one, at| at.unique((&one.r#type, &one.address), &mut seen));
     }
 
     fn fields(node: &Node) -> Vec<String> {
@@ -105,7 +108,8 @@ impl Strategy for Nodes {
             })
             .filter(|role| !role.is_empty())
             .collect();
-        let address = |kind| node.status.addresses.iter().find(|one| one.r#type == kind).map_or("<none>", |one| &one.address);
+        let address =
+            |kind| node.status.addresses.iter().find(|one| one.r#type == kind).map_or("<none>", |one| &one.address);
         let known = |text: &str| if text.is_empty() { "<unknown>" } else { text }.to_owned();
         let system = &node.status.node_info;
         cells![

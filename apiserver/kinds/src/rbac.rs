@@ -137,5 +137,12 @@ fn binding_row(metadata: &ObjectMeta, role: &RoleRef, subjects: &[Subject], now:
         subjects.iter().filter(|subject| subject.kind == kind).map(name).collect::<Vec<_>>().join(", ")
     };
     let role = format!("{}/{}", role.kind, role.name);
-    cells![metadata.name, role, age(metadata.creation_timestamp, now), named("User"), named("Group"), named("ServiceAccount")]
+    cells![
+        metadata.name,
+        role,
+        age(metadata.creation_timestamp, now),
+        named("User"),
+        named("Group"),
+        named("ServiceAccount")
+    ]
 }

@@ -75,7 +75,9 @@ impl Strategy for Deployments {
 
     fn prepare_update(deployment: &mut Deployment, old: &Deployment, part: Part) {
         match part {
-            Part::Status => (deployment.spec, deployment.metadata.labels) = (old.spec.clone(), old.metadata.labels.clone()),
+            Part::Status => {
+                (deployment.spec, deployment.metadata.labels) = (old.spec.clone(), old.metadata.labels.clone())
+            }
             _ => deployment.status = old.status.clone(),
         }
     }
@@ -193,7 +195,9 @@ impl Strategy for ReplicaSets {
 fn validate_pods(selector: Option<&LabelSelector>, template: &PodTemplateSpec, at: At<'_>) {
     match selector {
         None => at.field("selector").required(""),
-        Some(selector) if *selector == LabelSelector::default() => at.field("selector").invalid(selector, "may not be empty"),
+        Some(selector) if *selector == LabelSelector::default() => {
+            at.field("selector").invalid(selector, "may not be empty")
+        }
         Some(selector) => metadata::selector(selector, at.field("selector")),
     }
     let at = at.field("template");
@@ -229,7 +233,8 @@ fn validate_strategy(strategy: &DeploymentStrategy, at: At<'_>) {
             None
         }),
     };
-    let (unavailable, surge) = (amount("maxUnavailable", &rolling.max_unavailable), amount("maxSurge", &rolling.max_surge));
+    let (unavailable, surge) =
+        (amount("maxUnavailable", &rolling.max_unavailable), amount("maxSurge", &rolling.max_surge));
     if (unavailable, surge) == (Some(0), Some(0)) {
         at.field("maxUnavailable").invalid(0, "may not be 0 when `maxSurge` is 0");
     }
