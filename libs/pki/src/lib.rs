@@ -26,6 +26,7 @@ pub use identity::Identity;
 pub use pem::{KeyPair, Pem};
 pub use server::{ClientAuth, ServerTls};
 
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and builds anywhere")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
 
 #[derive(Debug, thiserror::Error)]

@@ -63,7 +63,7 @@ impl Pem {
 impl fmt::Debug for Pem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::File(path) => path.display().fmt(f),
+            Self::File(path) => write!(f, "{}", path.display()),
             Self::Data(_) => f.write_str("inline PEM data"),
         }
     }
