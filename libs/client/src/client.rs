@@ -46,8 +46,8 @@ impl Client {
         let user_agent = HeaderValue::try_from(format!("{program}/{}", env!("CARGO_PKG_VERSION")))
             .map_err(|_| ConfigError::Invalid(format!("{program:?} cannot be a program's name")))?;
         let credential = config.token.clone().map(|token| Arc::new(Credential::new(Issuer::Given(token))));
-        let transport = Arc::new(Transport::new(config)?);
-        Ok(Self { for_tokens: Arc::new(transport.without_certificate()), transport, credential, user_agent })
+        let [transport, for_tokens] = Transport::pair(&config)?.map(Arc::new);
+        Ok(Self { transport, for_tokens, credential, user_agent })
     }
 
     /// A client that acts as a service account, which this one creates if need be and gets the tokens for.

@@ -9,13 +9,13 @@ use keelson_api::meta::ObjectMeta;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::{Client, Error, Key, Result, ResultExt, Source};
+use crate::{Client, Error, Key, Result, ResultExt, Token};
 
 const TOKEN_FILE_REREAD: Duration = Duration::from_secs(60);
 const MINTED_LIFETIME: Duration = Duration::from_secs(3600);
 
 pub enum Issuer {
-    Given(Source),
+    Given(Token),
     ServiceAccount { minter: Client, account: Key },
 }
 
@@ -36,15 +36,15 @@ impl Credential {
             return Ok(header.clone());
         }
         let (token, good_for) = match &self.issuer {
-            Issuer::Given(source) => {
-                (source.read().map_err(|error| Error::NotSent(error.to_string()))?, TOKEN_FILE_REREAD)
+            Issuer::Given(token) => {
+                (token.read().map_err(|error| Error::NotSent(error.to_string()))?, TOKEN_FILE_REREAD)
             }
             Issuer::ServiceAccount { minter, account } => {
                 let failed = |error| Error::NotSent(format!("cannot get a token for {account}: {error}"));
-                (mint(minter, account).await.map_err(failed)?.into_bytes(), MINTED_LIFETIME / 2)
+                (mint(minter, account).await.map_err(failed)?, MINTED_LIFETIME / 2)
             }
         };
-        let mut header = HeaderValue::from_bytes(&[b"Bearer ", token.trim_ascii()].concat())
+        let mut header = HeaderValue::try_from(format!("Bearer {token}"))
             .map_err(|_| Error::NotSent("the token holds a character that a header cannot".to_owned()))?;
         header.set_sensitive(true);
         *current = Some((header.clone(), Instant::now() + good_for));
@@ -61,7 +61,7 @@ async fn mint(minter: &Client, account: &Key) -> Result<String> {
     let accounts = minter.api::<ServiceAccount>();
     let mut request = TokenRequest::default();
     request.spec.expiration_seconds = Some(MINTED_LIFETIME.as_secs() as i64);
-    let ask = || accounts.create_subresource::<TokenRequest>(account, "token", &request);
+    let ask = || accounts.create_subretoken::<TokenRequest>(account, "token", &request);
     if let Some(answer) = ask().await.optional()? {
         return Ok(answer.status.token);
     }

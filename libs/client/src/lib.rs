@@ -47,7 +47,7 @@ pub use api::{Api, ApiResource, Patch, Query, delete_exactly};
 pub use backoff::Backoff;
 pub use cache::{Cache, Caches, Change, Index, Subscription};
 pub use client::Client;
-pub use config::{ClientFlags, Config, ConfigError, Server, Source};
+pub use config::{ClientFlags, Config, ConfigError, Server, Token};
 pub use discovery::{Discovery, Served};
 pub use election::Election;
 pub use error::{Error, Result, ResultExt};

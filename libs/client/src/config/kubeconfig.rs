@@ -5,9 +5,10 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use keelson_api::yaml;
+use keelson_pki::{KeyPair, Pem};
 use serde_json::Value;
 
-use super::{Config, Source};
+use super::{Config, Token};
 
 /// Ignoring one of these would reach another server, or act as another user, than the file says.
 const UNSUPPORTED: [&str; 7] =
@@ -22,18 +23,18 @@ pub fn parse(text: &[u8], folder: &Path) -> Result<Config, String> {
     if let Some(field) = UNSUPPORTED.iter().find(|&field| is_set(&cluster[field]) || is_set(&user[field])) {
         return Err(format!("{field} is not supported"));
     }
-    let identity = match (source(user, "client-certificate", folder)?, source(user, "client-key", folder)?) {
-        (Some(certificate), Some(key)) => Some((certificate, key)),
+    let identity = match (pem(user, "client-certificate", folder)?, pem(user, "client-key", folder)?) {
+        (Some(certificate), Some(key)) => Some(KeyPair { certificate, key }),
         (None, None) => None,
         _ => return Err("client-certificate and client-key are needed together".to_owned()),
     };
-    let token_file = optional(user, "tokenFile").map(|path| Source::File(folder.join(path)));
+    let token_file = optional(user, "tokenFile").map(|path| Token::File(folder.join(path)));
     Ok(Config {
         servers: vec![required(cluster, "server")?.parse()?],
-        authority: source(cluster, "certificate-authority", folder)?.ok_or("certificate-authority is missing")?,
+        authority: pem(cluster, "certificate-authority", folder)?.ok_or("certificate-authority is missing")?,
         server_name: optional(cluster, "tls-server-name").map(str::to_owned),
         identity,
-        token: token_file.or(optional(user, "token").map(|token| Source::Inline(token.into()))),
+        token: token_file.or(optional(user, "token").map(|token| Token::Text(token.into()))),
     })
 }
 
@@ -54,12 +55,12 @@ fn entry<'a>(file: &'a Value, kind: &str, name: &str) -> Result<&'a Value, Strin
     found.map(|entry| &entry[kind]).ok_or_else(|| format!("there is no {kind} named {name:?}"))
 }
 
-fn source(section: &Value, field: &str, folder: &Path) -> Result<Option<Source>, String> {
+fn pem(section: &Value, field: &str, folder: &Path) -> Result<Option<Pem>, String> {
     let Some(data) = optional(section, &format!("{field}-data")) else {
-        return Ok(optional(section, field).map(|path| Source::File(folder.join(path))));
+        return Ok(optional(section, field).map(|path| Pem::File(folder.join(path))));
     };
     let decoded = STANDARD.decode(data.split_whitespace().collect::<String>());
-    decoded.map(|bytes| Some(Source::Inline(bytes))).map_err(|error| format!("{field}-data is not base64: {error}"))
+    decoded.map(|bytes| Some(Pem::Data(bytes))).map_err(|error| format!("{field}-data is not base64: {error}"))
 }
 
 #[cfg(test)]
@@ -80,11 +81,9 @@ mod tests {
     fn follows_the_current_context() {
         let config = with_user("{client-certificate: me.crt, client-key: /keys/me.key, exec: null}").unwrap();
         assert_eq!(config.servers[0].to_string(), "https://127.0.0.1:6443");
-        assert_eq!(config.authority, Source::Inline(b"ca".into()));
-        assert_eq!(
-            config.identity,
-            Some((Source::File("/etc/lab/me.crt".into()), Source::File("/keys/me.key".into())))
-        );
+        assert!(matches!(config.authority, Pem::Data(data) if data == b"ca"));
+        let KeyPair { certificate, key } = config.identity.unwrap();
+        assert_eq!(format!("{certificate:?} {key:?}"), "/etc/lab/me.crt /keys/me.key");
     }
 
     #[test]

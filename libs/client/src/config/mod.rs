@@ -5,6 +5,8 @@ mod kubeconfig;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io, str::FromStr};
 
+use keelson_pki::{KeyPair, Pem};
+
 use crate::Client;
 
 #[derive(Debug, thiserror::Error)]
@@ -13,15 +15,18 @@ pub enum ConfigError {
     Read { path: PathBuf, error: io::Error },
     #[error("{0}")]
     Invalid(String),
+    #[error(transparent)]
+    Certificate(#[from] keelson_pki::Error),
 }
 
 /// The flags of every program that talks to the API server.
 #[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
 pub struct ClientFlags {
-    /// The kubeconfig file whose current context names the cluster and this program's credential.
+    /// The kubeconfig file whose current context names the cluster and this program's credential
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: PathBuf,
-    /// API servers to use instead of the kubeconfig's. The first that answers is used until it fails.
+    /// API servers to use instead of the kubeconfig's; the first that answers is used until it fails
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
     pub api_servers: Vec<Server>,
 }
@@ -37,58 +42,50 @@ impl ClientFlags {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub servers: Vec<Server>,
-    /// The authorities that may sign a server's certificate, in PEM.
-    pub authority: Source,
+    /// The authorities that may sign a server's certificate.
+    pub authority: Pem,
     /// The name to expect in a server's certificate, if not its host.
     pub server_name: Option<String>,
-    /// A client certificate and its key, in PEM.
-    pub identity: Option<(Source, Source)>,
-    pub token: Option<Source>,
+    pub identity: Option<KeyPair>,
+    pub token: Option<Token>,
 }
 
 impl Config {
     /// Reads the file's current context.
     pub fn from_kubeconfig(path: &Path) -> Result<Self, ConfigError> {
-        let text = Source::File(path.to_owned()).read()?;
-        kubeconfig::parse(&text, path.parent().unwrap_or(Path::new("")))
+        kubeconfig::parse(read(path)?.as_bytes(), path.parent().unwrap_or(Path::new("")))
             .map_err(|fault| ConfigError::Invalid(format!("kubeconfig {}: {fault}", path.display())))
     }
 }
 
-/// Bytes given in place, or a file that is read again at each use, so that it can be replaced while we run.
-#[derive(Clone, PartialEq, Eq)]
-pub enum Source {
-    Inline(Vec<u8>),
+/// A bearer token. A file is read again each minute, so that it can be replaced while we run.
+#[derive(Clone)]
+pub enum Token {
+    Text(String),
     File(PathBuf),
 }
 
-impl Source {
-    pub fn read(&self) -> Result<Vec<u8>, ConfigError> {
-        let bytes = match self {
-            Self::Inline(bytes) => bytes.clone(),
-            Self::File(path) => fs::read(path).map_err(|error| ConfigError::Read { path: path.clone(), error })?,
-        };
-        Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
-    }
-}
-
-impl Default for Source {
-    fn default() -> Self {
-        Self::Inline(Vec::new())
-    }
-}
-
-/// Keeps keys and tokens out of logs.
-impl fmt::Debug for Source {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Token {
+    pub(crate) fn read(&self) -> Result<String, ConfigError> {
         match self {
-            Self::Inline(_) => out.write_str("given in place"),
-            Self::File(path) => write!(out, "in {}", path.display()),
+            Self::Text(text) => Ok(text.clone()),
+            Self::File(path) => Ok(read(path)?.trim_start_matches('\u{feff}').trim().to_owned()),
         }
     }
+}
+
+/// Keeps the secret out of logs.
+impl fmt::Debug for Token {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Token")
+    }
+}
+
+fn read(path: &Path) -> Result<String, ConfigError> {
+    fs::read_to_string(path).map_err(|error| ConfigError::Read { path: path.to_owned(), error })
 }
 
 /// The URL of one API server.

@@ -1,7 +1,5 @@
 //! HTTP/2 connections to one of several servers. All requests go to one server until it fails, and then to the next.
 
-mod tls;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,10 +8,12 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use keelson_pki::{Protocol, client_config};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
+use tokio_rustls::TlsConnector;
 
 use crate::error::with_causes;
 use crate::{Config, ConfigError, Error, Result, Server};
@@ -37,7 +37,9 @@ const ALONE: Patience =
     Patience { connect: Duration::from_secs(10), ping_after: Duration::from_secs(5), ping: Duration::from_secs(10) };
 
 pub struct Transport {
-    config: Config,
+    servers: Vec<Server>,
+    server_name: Option<String>,
+    tls: TlsConnector,
     /// How often a server was left. The current one is this, modulo their number.
     turn: Arc<AtomicUsize>,
     pool: Mutex<Pool>,
@@ -60,25 +62,27 @@ pub struct Stream {
 }
 
 impl Transport {
-    pub fn new(config: Config) -> Result<Self, ConfigError> {
+    /// Two transports that move between servers together. The second shows no certificate, because a server that
+    /// has seen one ignores a token.
+    pub fn pair(config: &Config) -> Result<[Self; 2], ConfigError> {
         if config.servers.is_empty() {
             return Err(ConfigError::Invalid("no API server is named".to_owned()));
         }
-        tls::connector(&config)?;
-        Ok(Self { config, turn: Arc::default(), pool: Mutex::default() })
-    }
-
-    /// For requests that carry a token, which a server ignores once it has seen a certificate.
-    pub fn without_certificate(&self) -> Self {
-        Self {
-            config: Config { identity: None, ..self.config.clone() },
-            turn: self.turn.clone(),
-            pool: Mutex::default(),
-        }
+        let turn = Arc::<AtomicUsize>::default();
+        let showing = |identity| {
+            client_config(config.authority.clone(), identity, Protocol::Http2).map(|tls| Self {
+                servers: config.servers.clone(),
+                server_name: config.server_name.clone(),
+                tls: tls.into(),
+                turn: turn.clone(),
+                pool: Mutex::default(),
+            })
+        };
+        Ok([showing(config.identity.clone())?, showing(None)?])
     }
 
     pub fn servers(&self) -> usize {
-        self.config.servers.len()
+        self.servers.len()
     }
 
     pub async fn stream(&self) -> Result<Stream> {
@@ -94,7 +98,7 @@ impl Transport {
         }
         let mut faults = Vec::new();
         for turn in turn..turn + self.servers() {
-            let server = &self.config.servers[turn % self.servers()];
+            let server = &self.servers[turn % self.servers()];
             let attempt = timeout(self.patience().connect, self.connect(server, turn)).await;
             match attempt.unwrap_or_else(|_| Err("timed out".into())) {
                 Ok(stream) => {
@@ -122,10 +126,10 @@ impl Transport {
     }
 
     async fn connect(&self, server: &Server, turn: usize) -> Result<Stream, Box<dyn std::error::Error + Send + Sync>> {
-        let name = ServerName::try_from(self.config.server_name.as_ref().unwrap_or(&server.host).clone())?;
+        let name = ServerName::try_from(self.server_name.as_ref().unwrap_or(&server.host).clone())?;
         let tcp = TcpStream::connect((server.host.as_str(), server.port)).await?;
         tcp.set_nodelay(true)?;
-        let tls = tls::connector(&self.config)?.connect(name, tcp).await?;
+        let tls = self.tls.connect(name, tcp).await?;
         let (sender, connection) = Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(self.patience().ping_after)
