@@ -1,0 +1,79 @@
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use keelson_api::core::Pod;
+
+use super::Amounts;
+
+/// What a container that requests nothing is taken to use when nodes are scored, so that such pods spread too.
+const PRESUMED_MILLI_CPU: i128 = 100;
+const PRESUMED_MEMORY: i128 = 200 << 20;
+
+/// A pod, and what it takes from its node.
+#[derive(Debug)]
+pub struct PodInfo {
+    /// Once it is bound, this lacks what placement does not depend on, such as commands and container statuses.
+    pub pod: Arc<Pod>,
+    pub requests: Amounts,
+    /// The CPU and memory that it counts for in scores.
+    pub presumed: Amounts,
+    pub host_ports: Vec<HostPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    /// `None` for all of the node's addresses.
+    pub address: Option<IpAddr>,
+    pub protocol: String,
+    pub number: i32,
+}
+
+impl HostPort {
+    pub fn collides_with(&self, other: &Self) -> bool {
+        let shares_address = self.address.zip(other.address).is_none_or(|(ours, theirs)| ours == theirs);
+        self.number == other.number && self.protocol == other.protocol && shares_address
+    }
+}
+
+impl PodInfo {
+    pub fn new(pod: Arc<Pod>) -> Self {
+        let spec = &pod.spec;
+        let requests = Amounts { pods: 1, ..Amounts::from(&spec.requests()) };
+        let silent = |name| {
+            let stated_for_pod = spec.resources.as_ref().is_some_and(|whole| whole.requests.contains_key(name));
+            let silent = spec.containers.iter().filter(|container| !container.resources.requests.contains_key(name));
+            if stated_for_pod { 0 } else { silent.count() as i128 }
+        };
+        let presumed = Amounts {
+            milli_cpu: requests.milli_cpu + silent("cpu") * PRESUMED_MILLI_CPU,
+            memory: requests.memory + silent("memory") * PRESUMED_MEMORY,
+            ..Amounts::default()
+        };
+        let lasting = spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&spec.containers);
+        let ports = lasting.flat_map(|container| &container.ports).filter(|port| port.host_port > 0);
+        let host_ports = ports.map(|port| HostPort {
+            address: port.host_ip.parse().ok().filter(|address: &IpAddr| !address.is_unspecified()),
+            protocol: port.protocol.clone(),
+            number: port.host_port,
+        });
+        Self { requests, presumed, host_ports: host_ports.collect(), pod }
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.pod.metadata.uid
+    }
+}
+
+/// Most pods are bound, and the bulk of a bound pod is of no use to a scheduler.
+pub fn trim(pod: &mut Pod) {
+    if pod.spec.node_name.is_empty() {
+        return;
+    }
+    pod.status = Default::default();
+    pod.metadata.annotations.clear();
+    (pod.spec.volumes, pod.spec.tolerations) = Default::default();
+    for container in pod.spec.init_containers.iter_mut().chain(&mut pod.spec.containers) {
+        (container.command, container.args, container.env, container.volume_mounts) = Default::default();
+        (container.liveness_probe, container.readiness_probe, container.startup_probe) = Default::default();
+    }
+}

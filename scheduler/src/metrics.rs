@@ -1,0 +1,38 @@
+//! The scheduler's metrics, under upstream's names.
+
+use keelson_process::Process;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+
+type Label = [(&'static str, &'static str); 1];
+
+#[derive(Clone)]
+pub struct Metrics {
+    pub scheduled: Counter,
+    pub unschedulable: Counter,
+    pub failed: Counter,
+    pub leading: Gauge,
+    pending: [Gauge; 3],
+}
+
+impl Metrics {
+    pub fn new(process: &Process, lease: &str) -> Self {
+        let attempts = Family::<Label, Counter>::default();
+        let attempts = process.register("scheduler_schedule_attempts", "Attempts to place a pod", attempts);
+        let pending =
+            process.register("scheduler_pending_pods", "Pods without a node", Family::<Label, Gauge>::default());
+        let leading = Family::<[(&str, String); 1], Gauge>::default();
+        let leading = process.register("leader_election_master_status", "Whether this process leads", leading);
+        let [scheduled, unschedulable, failed] =
+            ["scheduled", "unschedulable", "error"].map(|result| attempts.get_or_create(&[("result", result)]).clone());
+        let pending =
+            ["active", "backoff", "unschedulable"].map(|name| pending.get_or_create(&[("queue", name)]).clone());
+        let leading = leading.get_or_create(&[("name", lease.to_owned())]).clone();
+        Self { scheduled, unschedulable, failed, leading, pending }
+    }
+
+    pub fn set_pending(&self, sizes: [usize; 3]) {
+        self.pending.iter().zip(sizes).for_each(|(gauge, size)| _ = gauge.set(size as i64));
+    }
+}
