@@ -61,7 +61,7 @@ async fn mint(minter: &Client, account: &Key) -> Result<String> {
     let accounts = minter.api::<ServiceAccount>();
     let mut request = TokenRequest::default();
     request.spec.expiration_seconds = Some(MINTED_LIFETIME.as_secs() as i64);
-    let ask = || accounts.create_subretoken::<TokenRequest>(account, "token", &request);
+    let ask = || accounts.create_subresource::<TokenRequest>(account, "token", &request);
     if let Some(answer) = ask().await.optional()? {
         return Ok(answer.status.token);
     }
