@@ -31,7 +31,7 @@ impl Cgroups {
         Self { mount: mount.to_owned(), version, pods: root.strip_prefix("/").unwrap_or(root).join("kubepods") }
     }
 
-    /// Whether a limit on swap can be set. The runtime refuses a container that has one otherwise.
+    /// Whether a container can be kept from swapping. Where it cannot, asking for that fails.
     pub fn accounts_swap(&self) -> bool {
         let file = if self.version == Version::V2 { "memory.swap.max" } else { "memory.memsw.limit_in_bytes" };
         self.folder("memory", &self.pods).join(file).exists()

@@ -21,6 +21,7 @@ pub struct Parts<'a> {
     /// The container whose processes an ephemeral one is to see.
     pub target: Option<String>,
     pub node_memory_bytes: i64,
+    pub accounts_swap: bool,
     pub seccomp_profiles: &'a Path,
 }
 
@@ -38,7 +39,11 @@ pub fn config(pod: &Pod, container: &Container, parts: Parts<'_>) -> Result<cri:
         (keys::STREAK, parts.streak.to_string()),
         (keys::IMAGE, container.image.clone()),
     ];
-    let resources = Limits::of_container(pod, container).to_cri(oom_score(pod, container, parts.node_memory_bytes));
+    let mut resources = Limits::of_container(pod, container).to_cri(oom_score(pod, container, parts.node_memory_bytes));
+    if parts.accounts_swap {
+        // This counts memory and swap together, so a container cannot swap its way past its limit.
+        resources.memory_swap_limit_in_bytes = resources.memory_limit_in_bytes;
+    }
     Ok(cri::ContainerConfig {
         metadata: Some(cri::ContainerMetadata { name: container.name.clone(), attempt }),
         // By id, so that the image which runs is the one that was checked.

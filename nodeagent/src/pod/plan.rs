@@ -46,6 +46,7 @@ impl Action {
     pub fn job(&self) -> Job {
         match self {
             Self::Start { image, .. } => Job::Starting { image: image.clone() },
+            Self::StartSandbox { .. } => Job::StartingSandbox,
             Self::Stop { by, .. } => Job::Stopping { by: *by },
             _ => Job::Other,
         }
@@ -58,8 +59,10 @@ pub fn plan(situation: Situation<'_>) -> Plan {
         planner.end();
     } else if situation.observed.ready_sandbox().is_some() {
         planner.run();
+        planner.tidy();
     } else {
         planner.renew_sandbox();
+        planner.tidy();
     }
     planner.plan
 }
@@ -71,7 +74,7 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn run(&mut self) {
-        let Situation { pod, observed, .. } = self.it;
+        let pod = self.it.pod;
         let progress = self.it.init_progress();
         for (index, (role, container)) in containers(pod).enumerate() {
             let due = match role {
@@ -86,12 +89,16 @@ impl Planner<'_> {
         for container in ephemeral_containers(pod) {
             self.tend(Role::Ephemeral, &container);
         }
+    }
+
+    fn tidy(&mut self) {
+        let observed = self.it.observed;
         for run in &observed.runs {
             if !run.is_alive() && observed.runs_of(&run.name).skip(RUNS_KEPT).any(|old| old.id == run.id) {
                 self.remove(run);
             }
         }
-        for sandbox in &observed.sandboxes[1..] {
+        for sandbox in observed.sandboxes.iter().skip(1) {
             if observed.runs.iter().all(|run| run.sandbox != sandbox.id) {
                 self.propose(Action::RemoveSandbox { id: sandbox.id.clone() });
             }

@@ -59,6 +59,7 @@ pub enum Subject {
 /// An action that is under way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Job {
+    StartingSandbox,
     Starting { image: String },
     Stopping { by: Timestamp },
     Other,
@@ -200,7 +201,11 @@ impl<'a> Situation<'a> {
         self.is_ending() && !starting && self.observed.alive().next().is_none()
     }
 
+    /// A pod that is gone from the API may already run elsewhere, and gets no time.
     pub fn grace(&self) -> SignedDuration {
+        if self.memory.gone {
+            return SignedDuration::ZERO;
+        }
         let seconds = self.pod.metadata.deletion_grace_period_seconds.or(self.pod.spec.termination_grace_period_seconds);
         SignedDuration::from_secs(seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0))
     }

@@ -58,6 +58,11 @@ pub fn status(it: Situation<'_>, host: &Host<'_>, before: &PodStatus) -> PodStat
     };
     status.phase = phase(it, &status, before).to_owned();
     set_conditions(it, &mut status);
+    // kubectl would show a waiting container's reason in place of the reason why the pod was turned away.
+    let mut all = status.init_container_statuses.iter().chain(&status.container_statuses);
+    if !status.reason.is_empty() && all.all(|container| container.container_id.is_empty()) {
+        (status.init_container_statuses, status.container_statuses) = Default::default();
+    }
     status
 }
 
@@ -199,12 +204,11 @@ fn restart_delay(it: Situation<'_>, role: Role, container: &Container, run: &Run
     if it.is_ending() || !it.restarts(role, run) {
         return None;
     }
-    failed_start(it, container).or_else(|| {
-        let restart = backoff::restart(it.pod, run);
-        let message = format!("back-off {:#} restarting failed container {}", restart.wait, container.name);
-        let waits = !restart.wait.is_zero() && !run.is_of_other_image(&container.image);
-        waits.then(|| Problem::new("CrashLoopBackOff", message))
-    })
+    let restart = backoff::restart(it.pod, run);
+    let message = format!("back-off {:#} restarting failed container {}", restart.wait, container.name);
+    let waits = !restart.wait.is_zero() && !run.is_of_other_image(&container.image);
+    let backing_off = waits.then(|| Problem::new("CrashLoopBackOff", message));
+    failed_start(it, container).filter(|_| !waits || it.now >= restart.at).or(backing_off)
 }
 
 fn failed_start(it: Situation<'_>, container: &Container) -> Option<Problem> {

@@ -32,6 +32,13 @@ pub struct PodName {
     pub uid: String,
 }
 
+impl PodName {
+    /// Whether its parts are fit to name folders, which others' sandboxes need not be.
+    pub fn is_plain(&self) -> bool {
+        [&self.namespace, &self.name, &self.uid].iter().all(|part| keelson_api::names::dns_subdomain(part).is_ok())
+    }
+}
+
 /// Every sandbox and container by its id: its pod, and whether it runs.
 type Listing = HashMap<String, (PodName, bool)>;
 
@@ -130,7 +137,7 @@ fn listing(sandboxes: Vec<cri::PodSandbox>, containers: Vec<cri::Container>) -> 
             name: labels.remove(keys::POD_NAME)?,
             uid: labels.remove(keys::POD_UID)?,
         };
-        Some((id, (pod, runs)))
+        pod.is_plain().then_some((id, (pod, runs)))
     };
     sandboxes.chain(containers).filter_map(entry).collect()
 }

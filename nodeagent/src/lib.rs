@@ -1,0 +1,62 @@
+//! The node agent: it registers a node, runs its pods over CRI, connects them, and serves their logs.
+//!
+//! Each pod has a worker, which observes the runtime, asks a pure function for the next actions and starts them.
+//!
+//! Invariants:
+//! - The runtime is the truth. The agent keeps no state of its own on disk, and stopping it stops no container.
+//! - No pod waits for another, and no running pod waits for the API server.
+//! - Nothing is removed for being absent from the API until the node's pods have been listed.
+//! - A pod's folder is deleted only when nothing is mounted in it.
+//! - A field of a pod is honoured, or `pod::unsupported` tells the user.
+
+mod agent;
+mod cgroup;
+mod config;
+mod folders;
+mod logs;
+mod network;
+mod node;
+mod options;
+mod pod;
+mod runtime;
+mod server;
+mod services;
+mod sources;
+#[cfg(test)]
+mod testing;
+mod volume;
+
+use anyhow::Result;
+use keelson_process::Process;
+pub use options::Options;
+
+use crate::agent::Agent;
+
+pub const PROGRAM: &str = "keelson-nodeagent";
+const DEFAULT_PORT: u16 = 10250;
+
+/// Runs until the process is told to stop.
+pub async fn run(options: Options, process: Process) -> Result<()> {
+    let listener = options.serving.bind(DEFAULT_PORT).await?;
+    let agent = Agent::new(options, listener.address().port(), &process)?;
+    let routes = server::routes(agent.clone()).merge(process.routes());
+    let work = async {
+        agent.meet_runtime().await?;
+        node::register(&agent).await;
+        agent.pods.synced().await;
+        process.set_ready(true);
+        tokio::join!(
+            node::renew_lease(&agent),
+            node::report_status(&agent),
+            network::maintain(&agent),
+            pod::manage(&agent),
+            agent.services.follow(&agent.client),
+            logs::rotate(&agent),
+        );
+        Ok(())
+    };
+    tokio::select! {
+        outcome = work => outcome,
+        () = listener.serve(routes, process.shutdown()) => Ok(()),
+    }
+}

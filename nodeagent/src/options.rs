@@ -1,0 +1,110 @@
+//! The command line.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use keelson_api::{Quantity, names};
+use keelson_client::ClientFlags;
+use keelson_process::{ServingArgs, TelemetryArgs};
+
+/// Runs a node's pods in a container runtime, and connects them to the cluster's network.
+#[derive(Clone, Debug, clap::Parser)]
+#[command(name = crate::PROGRAM, version)]
+pub struct Options {
+    #[command(flatten)]
+    pub client: ClientFlags,
+    /// The Node's name, as in the kubeconfig's user system:node:NAME
+    #[arg(long, value_name = "NAME", value_parser = node_name)]
+    pub node_name: String,
+    /// The address at which the API server and the other nodes reach this one
+    #[arg(long, value_name = "IP")]
+    pub node_ip: Ipv4Addr,
+    /// Labels to put on the Node
+    #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
+    pub node_labels: Vec<(String, String)>,
+    /// How long the node may be silent before it counts as lost. It renews its Lease four times as often
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    pub node_lease_duration_seconds: u16,
+    /// The runtime's CRI socket
+    #[arg(long, value_name = "unix:///PATH", default_value = "unix:///run/containerd/containerd.sock")]
+    pub container_runtime_endpoint: String,
+    /// Holds pods' volumes, and seccomp profiles in seccomp/
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/keelson/node")]
+    pub root_dir: PathBuf,
+    /// Holds containers' logs
+    #[arg(long, value_name = "DIR", default_value = "/var/log/pods")]
+    pub pod_logs_dir: PathBuf,
+    /// The size at which a container's log is rotated
+    #[arg(long, value_name = "QUANTITY", default_value = "10Mi", value_parser = amount)]
+    pub container_log_max_size: Quantity,
+
+    /// The cgroup in which that of all pods is made
+    #[arg(long, value_name = "PATH", default_value = "/", help_heading = "Resources")]
+    pub cgroup_root: PathBuf,
+    /// How many pods fit on the node
+    #[arg(long, value_name = "COUNT", default_value_t = 110, help_heading = "Resources")]
+    pub max_pods: u16,
+    /// What is kept from pods for the agent and the runtime, such as cpu=100m,memory=200Mi
+    #[arg(long, value_name = "RESOURCE=QUANTITY,...", value_delimiter = ',', value_parser = reservation, help_heading = "Resources")]
+    pub kube_reserved: Vec<(String, Quantity)>,
+    /// What is kept from pods for the rest of the machine
+    #[arg(long, value_name = "RESOURCE=QUANTITY,...", value_delimiter = ',', value_parser = reservation, help_heading = "Resources")]
+    pub system_reserved: Vec<(String, Quantity)>,
+
+    /// The range that holds every node's pod range
+    #[arg(long, value_name = "CIDR", default_value = "10.244.0.0/16", help_heading = "Network")]
+    pub cluster_cidr: Ipv4Net,
+    /// Where the runtime looks for CNI configuration
+    #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d", help_heading = "Network")]
+    pub cni_conf_dir: PathBuf,
+    /// Parts of the network to leave to other software
+    #[arg(long, value_name = "PART,...", value_delimiter = ',', help_heading = "Network")]
+    pub disable: Vec<NetworkPart>,
+    /// The name servers of pods that use the cluster's DNS
+    #[arg(long, value_name = "IP,...", value_delimiter = ',', help_heading = "Network")]
+    pub cluster_dns: Vec<IpAddr>,
+    /// The domain of the cluster's DNS names
+    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local", help_heading = "Network")]
+    pub cluster_domain: String,
+    /// The resolver settings of pods that use the node's DNS
+    #[arg(long, value_name = "FILE", default_value = "/etc/resolv.conf", help_heading = "Network")]
+    pub resolv_conf: PathBuf,
+
+    #[command(flatten)]
+    pub serving: ServingArgs,
+    #[command(flatten)]
+    pub telemetry: TelemetryArgs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum NetworkPart {
+    /// The bridge and the addresses of this node's pods
+    Cni,
+    /// Routes to other nodes' pods
+    Routes,
+    /// The node's address on pods' traffic that leaves the cluster
+    Masquerade,
+}
+
+fn node_name(text: &str) -> Result<String, String> {
+    names::dns_subdomain(text).map(|()| text.to_owned()).map_err(|fault| fault.to_string())
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    names::qualified_name(key).and(names::label_value(value)).map_err(|fault| fault.to_string())?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn amount(text: &str) -> Result<Quantity, String> {
+    let amount = text.parse::<Quantity>().map_err(|fault| fault.to_string())?;
+    if amount.is_negative() { Err("must not be negative".to_owned()) } else { Ok(amount) }
+}
+
+fn reservation(text: &str) -> Result<(String, Quantity), String> {
+    match text.split_once('=') {
+        Some((name @ ("cpu" | "memory" | "ephemeral-storage"), value)) => Ok((name.to_owned(), amount(value)?)),
+        _ => Err("expected cpu=, memory= or ephemeral-storage=, and a quantity".to_owned()),
+    }
+}

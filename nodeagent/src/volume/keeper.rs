@@ -1,0 +1,119 @@
+//! The task that makes one pod's volumes and keeps them current.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use keelson_api::Resource;
+use keelson_api::core::{Pod, Volume};
+use keelson_client::Backoff;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::token::Tokens;
+use super::{atomic, content, host_path, kernel};
+use crate::agent::{Agent, blocking};
+use crate::config::resources::Limits;
+use crate::sources::PodSources;
+
+const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
+/// The API server may learn that a node runs a pod a moment after the node does, and refuse it a token until then.
+const FAILURES_UNREPORTED: u32 = 2;
+const SIZE_CHECK: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct VolumeState {
+    /// Stays true: a volume whose source is deleted keeps its last files.
+    pub ready: bool,
+    /// Tells of an emptyDir that has outgrown its limit.
+    pub overfull: Option<String>,
+}
+
+pub struct Keeper {
+    pub agent: Arc<Agent>,
+    pub pod: watch::Receiver<Arc<Pod>>,
+    pub sources: Arc<PodSources>,
+    pub state: watch::Sender<VolumeState>,
+    pub stop: CancellationToken,
+}
+
+impl Keeper {
+    /// Once it has returned, nothing is still being written.
+    pub async fn run(mut self) {
+        let (mut tokens, mut failures) = (Tokens::default(), 0);
+        loop {
+            let pod = self.pod.borrow_and_update().clone();
+            let mut complete = true;
+            for volume in &pod.spec.volumes {
+                let Err(error) = self.sync(&pod, volume, &mut tokens).await else { continue };
+                complete = false;
+                if failures >= FAILURES_UNREPORTED && !pod.metadata.is_deleting() {
+                    let message = format!("Cannot set up volume {:?}: {error:#}", volume.name);
+                    self.agent.events.warning(pod.object_reference(), "FailedMount", message);
+                }
+            }
+            failures = if complete { 0 } else { failures + 1 };
+            self.state.send_if_modified(|state| complete && !std::mem::replace(&mut state.ready, true));
+
+            let retry = (!complete).then(|| Instant::now() + RETRY.after(failures));
+            let size_check = pod.spec.volumes.iter().find_map(disk_limit).map(|_| Instant::now() + SIZE_CHECK);
+            let due = retry.or(tokens.next_renewal()).into_iter().chain(size_check).min();
+            let shown = |now: &Arc<Pod>| {
+                (&now.metadata.labels, &now.metadata.annotations) != (&pod.metadata.labels, &pod.metadata.annotations)
+            };
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return,
+                () = self.sources.changed() => {}
+                true = async { self.pod.wait_for(shown).await.is_ok() } => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            }
+        }
+    }
+
+    async fn sync(&self, pod: &Pod, volume: &Volume, tokens: &mut Tokens) -> Result<()> {
+        let agent = &self.agent;
+        let (folder, group) = (agent.folders.volumes(pod).join(&volume.name), content::fs_group(pod));
+        let pod_memory = Limits::of_pod(pod).memory_bytes.unwrap_or(i64::MAX).min(agent.allocatable["memory"].value());
+        if let Some(host_path) = volume.host_path.clone() {
+            return blocking(move || host_path::prepare(&host_path)).await;
+        }
+        let Some(projection) = content::projection(volume) else {
+            let in_memory = volume.empty_dir.as_ref().filter(|it| it.medium == "Memory");
+            let memory = in_memory.map(|it| size_limit(it).unwrap_or(i64::MAX).min(pod_memory));
+            let limit = disk_limit(volume);
+            let used = blocking(move || {
+                kernel::make_folder(&folder, memory, group)?;
+                Ok(limit.map_or(0, |_| kernel::disk_usage(&folder)))
+            });
+            if let (used, Some(limit)) = (used.await?, limit)
+                && used > limit.unsigned_abs()
+            {
+                let message = format!("The emptyDir volume {:?} holds {used} bytes, over its limit of {limit}", volume.name);
+                self.state.send_modify(|state| state.overfull = Some(message));
+            }
+            return Ok(());
+        };
+        let fetch = async {
+            self.sources.prefetch(&content::sources(&projection));
+            for asked in projection.sources.iter().flat_map(|it| &it.service_account_token) {
+                tokens.renew(&agent.client, pod, asked).await?;
+            }
+            anyhow::Ok(self.sources.read(content::sources(&projection)).await)
+        };
+        let Some(contents) = self.stop.run_until_cancelled(fetch).await.transpose()? else { return Ok(()) };
+        let files = content::files(&projection, agent.downward(pod, &[]), &contents, |asked| tokens.get(asked))?;
+        // Secrets and tokens never reach the disk. The pod cannot write here, so its own limit is no bound.
+        let memory = volume.config_map.is_none().then(|| agent.allocatable["memory"].value());
+        blocking(move || kernel::make_folder(&folder, memory, group).and_then(|()| atomic::write(&folder, &files))).await
+    }
+}
+
+fn size_limit(volume: &keelson_api::core::EmptyDirVolumeSource) -> Option<i64> {
+    volume.size_limit.map(|limit| limit.value()).filter(|bytes| *bytes > 0)
+}
+
+fn disk_limit(volume: &Volume) -> Option<i64> {
+    size_limit(volume.empty_dir.as_deref().filter(|it| it.medium != "Memory")?)
+}

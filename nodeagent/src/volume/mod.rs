@@ -1,0 +1,14 @@
+//! A pod's volumes: made before its first container, kept current while it runs, and unmounted when it has ended.
+
+mod atomic;
+mod content;
+mod host_path;
+mod keeper;
+mod kernel;
+mod mounts;
+mod sub_path;
+mod token;
+
+pub use keeper::{Keeper, VolumeState};
+pub use kernel::unmount_all;
+pub use mounts::mounts;
