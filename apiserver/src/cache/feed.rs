@@ -1,0 +1,144 @@
+//! Fills the cache from the store, and follows every change after that.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use keelson_proto_etcd::etcdserverpb::watch_client::WatchClient;
+use keelson_proto_etcd::etcdserverpb::watch_request::RequestUnion;
+use keelson_proto_etcd::etcdserverpb::{RangeRequest, WatchCreateRequest, WatchProgressRequest, WatchRequest, WatchResponse};
+use keelson_proto_etcd::mvccpb::KeyValue;
+use keelson_proto_etcd::mvccpb::event::EventType;
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::metadata::MetadataValue;
+use tonic::transport::Channel;
+
+use super::{Cache, Entry, Shelf};
+use crate::storage::{ROOT, Store, bytes, end_of};
+
+const PAGE: i64 = 1000;
+/// A quiet member is asked for its progress this often, and is left after `MAX_SILENT_BEATS` without a word.
+const BEAT: Duration = Duration::from_millis(500);
+const MAX_SILENT_BEATS: u32 = 4;
+const TIDY_EVERY: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn follow(cache: &Cache, store: &Store) -> ! {
+    loop {
+        if let Err(error) = load(cache, store).await {
+            tracing::warn!("cannot read the store: {error:#}");
+            sleep(PAUSE).await;
+            continue;
+        }
+        let mut warned_at = 0;
+        loop {
+            let (member, channel) = store.members.current();
+            let Err(error) = watch(cache, channel).await else { break };
+            // Once for each outage.
+            if std::mem::replace(&mut warned_at, cache.revision()) != cache.revision() {
+                tracing::warn!(member, "the watch on the store ended: {error:#}");
+            }
+            store.members.leave(member);
+            sleep(PAUSE).await;
+        }
+        tracing::warn!("the store has compacted changes that were not seen yet; reading everything again");
+    }
+}
+
+async fn load(cache: &Cache, store: &Store) -> anyhow::Result<()> {
+    let mut request = RangeRequest { key: bytes(ROOT), range_end: end_of(ROOT).into(), limit: PAGE, ..Default::default() };
+    let mut loaded: HashMap<&str, BTreeMap<_, _>> = HashMap::new();
+    loop {
+        let page = store.range(request.clone()).await?;
+        if request.revision == 0 {
+            request.revision = page.header.unwrap_or_default().revision;
+        }
+        for stored in &page.kvs {
+            if let Some((shelf, key)) = place(cache, stored)
+                && let Some(entry) = decode(shelf, &key, stored)
+            {
+                loaded.entry(&shelf.folder).or_default().insert(key, entry);
+            }
+        }
+        let Some(last) = page.kvs.last().filter(|_| page.more) else { break };
+        request.key = [&last.key[..], b"\0"].concat().into();
+    }
+    for shelf in cache.shelves() {
+        shelf.objects.write().reset(loaded.remove(shelf.folder.as_str()).unwrap_or_default(), request.revision);
+    }
+    cache.revision.send_replace(request.revision);
+    Ok(())
+}
+
+/// Returns `Ok` only when the changes that it needs have been compacted.
+async fn watch(cache: &Cache, channel: Channel) -> anyhow::Result<()> {
+    let (requests, outgoing) = mpsc::channel(2);
+    // A full channel already holds a request for progress.
+    let ask = |request| _ = requests.try_send(WatchRequest { request_union: Some(request) });
+    // The revision before the first one wanted: a watch that starts in the future gets no reports of progress.
+    let (key, range_end, start_revision) = (bytes(ROOT), end_of(ROOT).into(), cache.revision());
+    ask(RequestUnion::CreateRequest(WatchCreateRequest { key, range_end, start_revision, ..Default::default() }));
+    let mut request = tonic::Request::new(ReceiverStream::new(outgoing));
+    request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
+    let mut client = WatchClient::new(channel).max_decoding_message_size(usize::MAX);
+    let mut responses = timeout(BEAT * MAX_SILENT_BEATS, client.watch(request)).await??.into_inner();
+
+    let (mut beat, mut tidy, mut silent_beats) = (interval(BEAT), interval(TIDY_EVERY), 0);
+    beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            biased;
+            _ = tidy.tick() => cache.shelves().for_each(|shelf| shelf.objects.write().tidy(Instant::now())),
+            response = responses.message() => {
+                let response = response?.context("the member closed it")?;
+                match (response.compact_revision, response.canceled) {
+                    (1.., _) => return Ok(()),
+                    (_, true) => bail!("the member cancelled it: {}", response.cancel_reason),
+                    _ => apply(cache, &response),
+                }
+                silent_beats = 0;
+            }
+            () = cache.wants_progress.notified() => ask(RequestUnion::ProgressRequest(WatchProgressRequest {})),
+            _ = beat.tick() => {
+                silent_beats += 1;
+                match silent_beats {
+                    1 => {}
+                    ..=MAX_SILENT_BEATS => cache.wants_progress.notify_one(),
+                    _ => bail!("the member fell silent"),
+                }
+            }
+        }
+    }
+}
+
+fn apply(cache: &Cache, response: &WatchResponse) {
+    let (known, now) = (cache.revision(), Instant::now());
+    let is_progress = response.events.is_empty() && !response.created;
+    let mut reached = if is_progress { response.header.unwrap_or_default().revision } else { known };
+    for event in &response.events {
+        let Some(stored) = event.kv.as_ref().filter(|stored| stored.mod_revision > known) else { continue };
+        reached = stored.mod_revision;
+        if let Some((shelf, key)) = place(cache, stored) {
+            let entry = (event.r#type() == EventType::Put).then(|| decode(shelf, &key, stored)).flatten();
+            shelf.objects.write().apply(key, stored.mod_revision, entry, now);
+        }
+    }
+    if reached > known {
+        cache.revision.send_replace(reached);
+    }
+}
+
+/// `None` for a kind that this server does not know.
+fn place<'a>(cache: &'a Cache, stored: &KeyValue) -> Option<(&'a Shelf, Arc<str>)> {
+    let key = str::from_utf8(&stored.key).ok()?;
+    Some((cache.shelf_of_key(key)?, key.into()))
+}
+
+/// One damaged value must not take its whole kind away. A get of it still reports the error.
+fn decode(shelf: &Shelf, key: &str, stored: &KeyValue) -> Option<Arc<Entry>> {
+    let entry = Entry::from_stored(&shelf.kind, &stored.value, stored.mod_revision);
+    entry.inspect_err(|error| tracing::error!(key, %error, "lists leave out a value that cannot be read")).ok().map(Arc::new)
+}

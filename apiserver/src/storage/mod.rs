@@ -1,0 +1,128 @@
+//! The client of the store, which speaks etcd v3.
+
+mod compactor;
+mod leases;
+mod members;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use keelson_proto_etcd::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
+use keelson_proto_etcd::etcdserverpb::kv_client::KvClient;
+use keelson_proto_etcd::etcdserverpb::request_op::Request as Op;
+use keelson_proto_etcd::etcdserverpb::response_op::Response as Reply;
+use keelson_proto_etcd::etcdserverpb::*;
+use keelson_proto_etcd::mvccpb::KeyValue;
+use tonic::transport::Channel;
+
+pub use compactor::compact_regularly;
+pub use members::Members;
+
+use crate::status::{Error, Result};
+
+/// Every object's key starts with this.
+pub const ROOT: &str = "/registry/";
+
+pub struct Store {
+    pub members: Members,
+    leases: leases::Leases,
+}
+
+pub enum Swap {
+    /// The revision of the write.
+    Done(i64),
+    /// What the key holds instead.
+    Lost(Option<KeyValue>),
+}
+
+impl Store {
+    pub fn new(members: Members) -> Self {
+        Self { members, leases: leases::Leases::default() }
+    }
+
+    pub async fn range(&self, request: RangeRequest) -> Result<RangeResponse> {
+        let call = |channel| {
+            let request = request.clone();
+            async move { kv(channel).range(request).await }
+        };
+        Ok(self.members.call(call).await?.value)
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Option<KeyValue>> {
+        Ok(self.range(RangeRequest { key: bytes(key), ..Default::default() }).await?.kvs.pop())
+    }
+
+    /// The store's present revision, read linearizably.
+    pub async fn revision(&self) -> Result<i64> {
+        let request = RangeRequest { key: bytes(ROOT), count_only: true, ..Default::default() };
+        Ok(self.range(request).await?.header.unwrap_or_default().revision)
+    }
+
+    /// Writes `value`, or deletes the key, if the key last changed at `expected`. A key that is absent changed at 0.
+    pub async fn swap(&self, key: &str, expected: i64, value: Option<Bytes>, lifetime: Option<Duration>) -> Result<Swap> {
+        let key = bytes(key);
+        let change = match value.clone() {
+            Some(value) => {
+                let lease = self.leases.lasting(lifetime, &self.members).await?;
+                Op::RequestPut(PutRequest { key: key.clone(), value, lease, ..Default::default() })
+            }
+            None => Op::RequestDeleteRange(DeleteRangeRequest { key: key.clone(), ..Default::default() }),
+        };
+        let request = guarded(&key, CompareTarget::Mod, TargetUnion::ModRevision(expected), change);
+        let answer = self.txn(request).await.inspect_err(|_| self.leases.forget())?;
+        let revision = answer.value.header.unwrap_or_default().revision;
+        if answer.value.succeeded {
+            return Ok(Swap::Done(revision));
+        }
+        let found = found_instead(answer.value);
+        if !answer.repeated {
+            return Ok(Swap::Lost(found));
+        }
+        // The attempt whose answer was lost may be what beat this one.
+        match (&found, &value) {
+            (None, None) => Ok(Swap::Done(revision)),
+            (Some(found), Some(value)) if found.value == value => Ok(Swap::Done(found.mod_revision)),
+            _ => Err(Error::timeout("the store's answer was lost, so the change may or may not have been made")),
+        }
+    }
+
+    async fn txn(&self, request: TxnRequest) -> Result<members::Answer<TxnResponse>> {
+        let call = |channel| {
+            let request = request.clone();
+            async move { kv(channel).txn(request).await }
+        };
+        self.members.call(call).await
+    }
+}
+
+/// Does `change` if the key's `target` equals `expected`, and otherwise reads the key.
+fn guarded(key: &Bytes, target: CompareTarget, expected: TargetUnion, change: Op) -> TxnRequest {
+    let read = Op::RequestRange(RangeRequest { key: key.clone(), ..Default::default() });
+    let compare = Compare {
+        result: CompareResult::Equal.into(),
+        target: target.into(),
+        key: key.clone(),
+        target_union: Some(expected),
+        range_end: Bytes::new(),
+    };
+    let only = |op| vec![RequestOp { request: Some(op) }];
+    TxnRequest { compare: vec![compare], success: only(change), failure: only(read) }
+}
+
+fn found_instead(mut response: TxnResponse) -> Option<KeyValue> {
+    let Reply::ResponseRange(mut range) = response.responses.pop()?.response? else { return None };
+    range.kvs.pop()
+}
+
+fn kv(channel: Channel) -> KvClient<Channel> {
+    KvClient::new(channel).max_decoding_message_size(usize::MAX)
+}
+
+pub fn bytes(key: &str) -> Bytes {
+    Bytes::copy_from_slice(key.as_bytes())
+}
+
+/// The first key after all those in `folder`, which ends in a slash.
+pub fn end_of(folder: &str) -> String {
+    format!("{}0", folder.trim_end_matches('/'))
+}
