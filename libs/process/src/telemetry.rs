@@ -47,6 +47,12 @@ fn collector_url(text: &str) -> Result<String, &'static str> {
 }
 
 impl TelemetryArgs {
+    /// The flags that give another program the same settings.
+    pub fn flags(&self) -> Vec<String> {
+        let format = matches!(self.log_format, LogFormat::Json).then(|| "--log-format=json".to_owned());
+        format.into_iter().chain(self.otlp_endpoint.iter().map(|url| format!("--otlp-endpoint={url}"))).collect()
+    }
+
     pub(crate) fn install(&self, name: &'static str) -> anyhow::Result<Telemetry> {
         let wanted = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|wanted| !wanted.is_empty());
         let filter = EnvFilter::try_new(wanted.as_deref().unwrap_or(DEFAULT_FILTER)).context("invalid RUST_LOG")?;

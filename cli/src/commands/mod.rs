@@ -1,0 +1,19 @@
+//! A file for each verb.
+
+pub mod down;
+pub mod exec;
+pub mod image;
+pub mod pids;
+mod progress;
+pub mod status;
+pub mod up;
+
+use std::io::{ErrorKind, Write};
+
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no failure.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,152 @@
+//! One address for all API servers, because a kubeconfig holds only one. It is also the door from the machine's
+//! loopback into the lab's network.
+//!
+//! TLS passes through untouched. A server is chosen by who answers the client's hello, not by who accepts the
+//! connection, which the kernel does even for a frozen process. So nothing needs to poll.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use crate::lab::Lab;
+use crate::lab::layout::{API_PORT, BALANCER_PORT, HUB};
+
+/// For each listener. Further clients wait in the kernel's queue.
+const MAX_CONNECTIONS: usize = 4_096;
+/// How long a server has to itself before the next is asked as well.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// A client is dropped if it has not said hello, and been answered, by then.
+const HELLO_LIMIT: Duration = Duration::from_secs(10);
+/// Accepting fails while the process is out of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const TLS_HANDSHAKE: u8 = 22;
+
+struct Servers {
+    addresses: Vec<SocketAddr>,
+    /// The one that answered last is asked first.
+    favourite: AtomicUsize,
+}
+
+pub fn run(lab: &Lab) -> Result<()> {
+    let layout = &lab.layout;
+    let addresses = layout.shape.control_hosts().map(|host| layout.socket(host, API_PORT)).collect();
+    let servers = Arc::new(Servers { addresses, favourite: AtomicUsize::new(0) });
+    let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
+    // One thread, because a socket is made in the network of the thread that asks for it.
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let outer = bind(layout.front()).await?;
+        lab.enter_network(HUB)?;
+        let inner = bind(layout.socket(HUB, BALANCER_PORT)).await?;
+        tokio::join!(serve(outer, servers.clone()), serve(inner, servers));
+        Ok(())
+    })
+}
+
+async fn serve(listener: TcpListener, servers: Arc<Servers>) {
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = room.clone().acquire_owned().await {
+        let Ok((client, address)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let servers = servers.clone();
+        tokio::spawn(async move {
+            if let Err(error) = relay(client, &servers).await {
+                eprintln!("{address}: {error:#}");
+            }
+            drop(permit);
+        });
+    }
+}
+
+async fn relay(mut client: TcpStream, servers: &Servers) -> Result<()> {
+    client.set_nodelay(true)?;
+    let Ok(Ok(hello)) = timeout(HELLO_LIMIT, read_hello(&mut client)).await else { return Ok(()) };
+    let mut server = timeout(HELLO_LIMIT, servers.choose(&hello)).await?.context("no API server answers")?;
+    // Clients often leave with a reset, which is not worth a line in the log.
+    let _ended = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+    Ok(())
+}
+
+/// Reads the first TLS record. Its 16-bit length bounds it.
+async fn read_hello(client: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut record = vec![0; 5];
+    client.read_exact(&mut record).await?;
+    if record[0] != TLS_HANDSHAKE {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    record.resize(5 + usize::from(u16::from_be_bytes([record[3], record[4]])), 0);
+    client.read_exact(&mut record[5..]).await?;
+    Ok(record)
+}
+
+impl Servers {
+    async fn choose(&self, hello: &[u8]) -> io::Result<TcpStream> {
+        let (count, first) = (self.addresses.len(), self.favourite.load(Ordering::Relaxed));
+        let attempts = (0..count).map(|turn| {
+            Box::pin(async move {
+                if turn > 0 {
+                    sleep(HEAD_START * turn as u32).await;
+                }
+                let index = (first + turn) % count;
+                greet(self.addresses[index], hello).await.map(|stream| (index, stream))
+            })
+        });
+        let ((index, stream), _slower) = futures::future::select_ok(attempts).await?;
+        self.favourite.store(index, Ordering::Relaxed);
+        Ok(stream)
+    }
+}
+
+/// Returns once the server has begun to answer, and leaves the answer unread.
+async fn greet(address: SocketAddr, hello: &[u8]) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    stream.write_all(hello).await?;
+    match stream.peek(&mut [0]).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(stream),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn listen() -> (TcpListener, SocketAddr) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        (listener, address)
+    }
+
+    #[tokio::test]
+    async fn dead_and_frozen_servers_are_passed_over() {
+        let dead = tokio::net::TcpSocket::new_v4().unwrap();
+        dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let ((_frozen, frozen), (echo, alive), (door, front)) = (listen().await, listen().await, listen().await);
+        tokio::spawn(async move {
+            let (mut reader, mut writer) = echo.accept().await.unwrap().0.into_split();
+            tokio::io::copy(&mut reader, &mut writer).await.unwrap();
+        });
+        let servers =
+            Arc::new(Servers { addresses: vec![dead.local_addr().unwrap(), frozen, alive], favourite: 0.into() });
+        tokio::spawn(serve(door, servers.clone()));
+
+        let sent = b"\x16\x03\x01\x00\x05hello, and what follows";
+        let mut client = TcpStream::connect(front).await.unwrap();
+        client.write_all(sent).await.unwrap();
+        client.shutdown().await.unwrap();
+        let mut received = Vec::new();
+        client.read_to_end(&mut received).await.unwrap();
+        assert_eq!(received, sent);
+        assert_eq!(servers.favourite.load(Ordering::Relaxed), 2);
+    }
+}

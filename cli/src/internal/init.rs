@@ -1,0 +1,81 @@
+//! PID 1 of a node. It gives the node its own files and then reaps orphans. Killing it ends every container of the
+//! node and drops every mount.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nix::mount::{MsFlags, mount};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+
+use crate::lab::layout::Host;
+use crate::lab::{Lab, node};
+use crate::system::tools;
+
+/// What a node does not share with the machine.
+const PRIVATE: [&str; 3] = ["/run", "/var/lib", "/var/log"];
+
+pub fn run(lab: &Lab, host: Host) -> Result<()> {
+    ensure!(std::process::id() == 1, "only `keelson up` can start a node");
+    // First of all, so that no mount below reaches the machine.
+    propagate(MsFlags::MS_PRIVATE)?;
+    mount_own_files(lab, host)?;
+    // Shared within the node, as volumes with mount propagation need.
+    propagate(MsFlags::MS_SHARED)?;
+    File::create(node::BOOTED)?;
+
+    let children = SigSet::from(Signal::SIGCHLD);
+    children.thread_block()?;
+    loop {
+        while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|status| status != WaitStatus::StillAlive) {}
+        children.wait()?;
+    }
+}
+
+fn mount_own_files(lab: &Lab, host: Host) -> Result<()> {
+    mount_new("proc", "/proc", None)?;
+    // The lab and its programs may lie in a folder that is about to be covered, so they are opened now.
+    let agent = tools::find("keelson-nodeagent").context("keelson-nodeagent is not installed")?.canonicalize()?;
+    let needed = [Some(lab.folder.canonicalize()?), agent.parent().map(PathBuf::from)].into_iter().flatten();
+    let covered = needed.filter(|folder| PRIVATE.iter().any(|private| folder.starts_with(private)));
+    let kept = covered.map(|folder| Ok((File::open(&folder)?, folder))).collect::<Result<Vec<_>>>()?;
+    let own = File::open(node::folder(lab, host))?;
+    let resolver = Path::new("/etc/resolv.conf").canonicalize();
+
+    mount_new("tmpfs", "/run", Some("mode=755"))?;
+    bind(&path_of(&own).join("lib"), Path::new("/var/lib"))?;
+    bind(&path_of(&own).join("log"), Path::new("/var/log"))?;
+    for (source, folder) in kept {
+        fs::create_dir_all(&folder)?;
+        bind(&path_of(&source), &folder)?;
+    }
+    if let Ok(resolver) = resolver {
+        // It is often a link into /run, which is empty now.
+        if !resolver.exists() {
+            resolver.parent().map_or(Ok(()), fs::create_dir_all)?;
+            File::create(&resolver)?;
+        }
+        bind(&path_of(&own).join("resolv.conf"), &resolver)?;
+    }
+    Ok(())
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn propagate(how: MsFlags) -> Result<()> {
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | how, None::<&str>)
+        .context("cannot change how mounts propagate")
+}
+
+fn mount_new(kind: &str, target: &str, options: Option<&str>) -> Result<()> {
+    mount(Some(kind), target, Some(kind), MsFlags::MS_NOSUID, options).with_context(|| format!("cannot mount {target}"))
+}
+
+fn bind(source: &Path, target: &Path) -> Result<()> {
+    mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
+        .with_context(|| format!("cannot mount {}", target.display()))
+}

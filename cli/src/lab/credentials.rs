@@ -1,0 +1,129 @@
+//! A lab's authorities, certificates and kubeconfigs.
+
+use anyhow::Result;
+use base64::Engine;
+use keelson_pki::{Authority, Issued, Subject};
+
+use crate::lab::Lab;
+use crate::lab::layout::HUB;
+use crate::system::write_private;
+
+/// For the user's own shell.
+pub const OUTER_KUBECONFIG: &str = "kubeconfig";
+/// For commands that run inside the lab's network.
+pub const INNER_KUBECONFIG: &str = "pki/admin.kubeconfig";
+
+/// The names by which pods and the user's shell know the API.
+const API_NAMES: [&str; 7] = [
+    "localhost",
+    "127.0.0.1",
+    "10.96.0.1",
+    "kubernetes",
+    "kubernetes.default",
+    "kubernetes.default.svc",
+    "kubernetes.default.svc.cluster.local",
+];
+
+impl Lab {
+    pub fn certificate(&self, name: &str) -> String {
+        self.path(format!("pki/{name}.crt"))
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        self.path(format!("pki/{name}.key"))
+    }
+
+    pub fn kubeconfig(&self, name: &str) -> String {
+        self.path(format!("pki/{name}.kubeconfig"))
+    }
+}
+
+pub fn create(lab: &Lab) -> Result<()> {
+    // The store has an authority of its own, so that no certificate of the cluster can read it.
+    for_store(lab, &authority(lab, "store-ca")?)?;
+    for_cluster(lab, &authority(lab, "ca")?)?;
+    write_private(lab.key("service-accounts").as_ref(), keelson_pki::generate_key()?)
+}
+
+fn authority(lab: &Lab, name: &str) -> Result<Authority> {
+    let authority = Authority::generate(&format!("keelson-{}-{name}", lab.name))?;
+    save(lab, name, &Issued { certificate: authority.certificate_pem().into(), key: authority.key_pem() })?;
+    Ok(authority)
+}
+
+fn save(lab: &Lab, name: &str, issued: &Issued) -> Result<()> {
+    write_private(lab.certificate(name).as_ref(), &issued.certificate)?;
+    write_private(lab.key(name).as_ref(), &issued.key)
+}
+
+fn for_store(lab: &Lab, authority: &Authority) -> Result<()> {
+    for host in lab.layout.shape.store_hosts() {
+        let name = host.to_string();
+        save(lab, &name, &authority.issue(&Subject::peer(&name, [lab.layout.address(host)]))?)?;
+    }
+    save(lab, "store-client", &authority.issue(&Subject::client("store-client"))?)
+}
+
+fn for_cluster(lab: &Lab, authority: &Authority) -> Result<()> {
+    let layout = &lab.layout;
+    let issue = |name: &str, subject: Subject| -> Result<Issued> {
+        let issued = authority.issue(&subject)?;
+        save(lab, name, &issued).map(|()| issued)
+    };
+    let config = |server: &str, user: &Issued| kubeconfig(&lab.name, server, authority.certificate_pem(), user);
+    let inner =
+        |name: &str, user: &Issued| write_private(lab.kubeconfig(name).as_ref(), config(&layout.api_url(), user));
+
+    for host in layout.shape.control_hosts() {
+        let (name, address) = (host.to_string(), layout.address(host).to_string());
+        // The hub's address is the balancer's, which passes TLS through.
+        let hub = layout.address(HUB).to_string();
+        let names = API_NAMES.into_iter().chain([address.as_str()]).chain((host != HUB).then_some(hub.as_str()));
+        issue(&format!("apiserver-{}", host.number()), Subject::server("kube-apiserver", names))?;
+        issue(&name, Subject::server(&name, [&address]))?;
+    }
+    issue("agent-client", Subject::client("kube-apiserver-kubelet-client").in_group("system:masters"))?;
+    for role in ["scheduler", "controller-manager"] {
+        inner(role, &authority.issue(&Subject::client(&format!("system:kube-{role}")))?)?;
+    }
+    for host in layout.shape.node_hosts() {
+        let name = host.to_string();
+        issue(&name, Subject::server(&name, [name.clone(), layout.address(host).to_string()]))?;
+        inner(&name, &authority.issue(&Subject::client(&format!("system:node:{name}")).in_group("system:nodes"))?)?;
+    }
+
+    let admin = issue("admin", Subject::client("admin").in_group("system:masters"))?;
+    inner("admin", &admin)?;
+    let outer = lab.folder.join(OUTER_KUBECONFIG);
+    write_private(&outer, config(&format!("https://{}", layout.front()), &admin))?;
+    let sudo_user = |variable| std::env::var(variable).ok().filter(|_| crate::system::is_root())?.parse().ok();
+    Ok(std::os::unix::fs::chown(outer, sudo_user("SUDO_UID"), sudo_user("SUDO_GID"))?)
+}
+
+/// Holds its certificates, so that it can be copied or merged into another.
+fn kubeconfig(lab: &str, server: &str, authority: &str, user: &Issued) -> String {
+    let [authority, certificate, key] =
+        [authority, &user.certificate, &user.key].map(|pem| base64::engine::general_purpose::STANDARD.encode(pem));
+    format!(
+        "\
+apiVersion: v1
+kind: Config
+current-context: keelson-{lab}
+contexts:
+- name: keelson-{lab}
+  context:
+    cluster: keelson-{lab}
+    user: keelson-{lab}
+clusters:
+- name: keelson-{lab}
+  cluster:
+    server: {server}
+    certificate-authority-data: {authority}
+users:
+- name: keelson-{lab}
+  user:
+    client-certificate-data: {certificate}
+    client-key-data: {key}
+"
+    )
+}

@@ -1,0 +1,116 @@
+//! Questions to a lab's running components, asked from the hub's network.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use http::{Request, Uri};
+use http_body_util::{BodyExt, Empty, Limited};
+use keelson_pki::{KeyPair, Pem, Protocol};
+use keelson_process::Connector;
+use keelson_proto_etcd::etcdserverpb::maintenance_client::MaintenanceClient;
+use keelson_proto_etcd::etcdserverpb::{StatusRequest, StatusResponse};
+use serde_json::Value;
+
+use crate::lab::Lab;
+use crate::lab::layout::{HUB, Host, STORE_PORT};
+use crate::lab::programs::{Program, Role};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(3);
+/// A longer answer is an error.
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+
+pub struct Inspector<'a> {
+    lab: &'a Lab,
+    cluster: Connector,
+    store: Connector,
+}
+
+/// The API answered, but not with success.
+#[derive(Debug, thiserror::Error)]
+#[error("{status}: {body}")]
+pub struct Refusal {
+    status: http::StatusCode,
+    body: String,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(lab: &'a Lab) -> Result<Self> {
+        let connector = |authority, user| -> Result<Connector> {
+            let credential = KeyPair::files(lab.certificate(user), lab.key(user));
+            let authority = Pem::file(lab.certificate(authority));
+            Ok(Connector::new(keelson_pki::client_config(authority, Some(credential), Protocol::Http2)?))
+        };
+        Ok(Self { lab, cluster: connector("ca", "admin")?, store: connector("store-ca", "store-client")? })
+    }
+
+    /// Gets a path from a component's own port.
+    pub fn ask(&self, program: Program, path: &str) -> Result<String> {
+        let socket = program.socket(self.lab).with_context(|| format!("{} has no port", program.name()))?;
+        let connector = if program.role == Role::Store { &self.store } else { &self.cluster };
+        self.run(get(connector, format!("https://{socket}{path}").parse()?))
+    }
+
+    /// Gets an object or a list from the API.
+    pub fn object(&self, path: &str) -> Result<Value> {
+        let url = format!("{}{path}", self.lab.layout.api_url()).parse()?;
+        Ok(serde_json::from_str(&self.run(get(&self.cluster, url))?)?)
+    }
+
+    pub fn store_status(&self, host: Host) -> Result<StatusResponse> {
+        let endpoint =
+            tonic::transport::Endpoint::from_shared(format!("http://{}", self.lab.layout.socket(host, STORE_PORT)))?;
+        self.run(async {
+            let channel = endpoint.connect_with_connector(self.store.clone()).await?;
+            Ok(MaintenanceClient::new(channel).status(StatusRequest {}).await?.into_inner())
+        })
+    }
+
+    fn run<T: Send>(&self, question: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        self.lab.in_network(HUB, || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(async { tokio::time::timeout(ANSWER_LIMIT, question).await.ok().context("no answer")? })
+        })
+    }
+}
+
+async fn get(connector: &Connector, url: Uri) -> Result<String> {
+    let stream = connector.connect(&url).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http2::handshake(hyper_util::rt::TokioExecutor::new(), stream).await?;
+    tokio::spawn(connection);
+    let request = Request::get(url).header(http::header::ACCEPT, "application/json").body(Empty::<&[u8]>::new())?;
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes();
+    let body = String::from_utf8_lossy(&body).trim().to_owned();
+    ensure!(head.status.is_success(), Refusal { status: head.status, body });
+    Ok(body)
+}
+
+/// Why a Node takes no pods yet, if it does not.
+pub fn node_obstacle(node: &Value) -> Option<String> {
+    let list = |pointer| node.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+    let Some(ready) = list("/status/conditions").find(|condition| condition["type"] == "Ready") else {
+        return Some("it has reported no status".into());
+    };
+    if ready["status"] != "True" {
+        return Some(ready["message"].as_str().unwrap_or("it is not ready").into());
+    }
+    let mut taints = list("/spec/taints").filter_map(|taint| taint["key"].as_str());
+    taints.find(|key| key.starts_with("node.kubernetes.io/")).map(|key| format!("it has the taint {key}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::node_obstacle;
+
+    #[test]
+    fn a_node_is_usable_once_ready_and_untainted() {
+        let node = |status, taints| json!({"spec": {"taints": taints}, "status": {"conditions": [{"type": "Ready", "status": status, "message": "no CNI"}]}});
+        assert_eq!(node_obstacle(&json!({})).unwrap(), "it has reported no status");
+        assert_eq!(node_obstacle(&node("False", json!([]))).unwrap(), "no CNI");
+        assert!(node_obstacle(&node("True", json!([{"key": "node.kubernetes.io/not-ready"}]))).is_some());
+        assert_eq!(node_obstacle(&node("True", json!([{"key": "example.com/gpu"}]))), None);
+    }
+}

@@ -1,0 +1,93 @@
+//! Processes that outlive the one that started them.
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+/// The kernel's flag for a process that has begun to exit, or is a zombie.
+const PF_EXITING: u64 = 0x4;
+
+/// Names one process for ever: a pid alone is reused, and start times repeat after a reboot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handle {
+    pub pid: u32,
+    started: u64,
+    boot: String,
+}
+
+#[derive(Debug, PartialEq)]
+struct Stat {
+    exiting: bool,
+    started: u64,
+}
+
+impl Handle {
+    pub fn of(pid: u32) -> Result<Self> {
+        let stat = stat(pid).with_context(|| format!("pid {pid} is gone"))?;
+        Ok(Self { pid, started: stat.started, boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")? })
+    }
+
+    pub fn is_running(&self) -> bool {
+        stat(self.pid).is_some_and(|stat| !stat.exiting) && Self::of(self.pid).is_ok_and(|now| now == *self)
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        match self.is_running().then(|| kill(self.id(), Signal::SIGKILL)) {
+            None | Some(Ok(()) | Err(Errno::ESRCH)) => Ok(()),
+            Some(Err(error)) => Err(error).with_context(|| format!("cannot kill pid {}", self.pid)),
+        }
+    }
+
+    /// Collects the process if it is our own dead child; a PID namespace lasts as long as its zombies do.
+    pub fn reap(&self) {
+        let _not_our_child = waitpid(self.id(), Some(WaitPidFlag::WNOHANG));
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_raw(self.pid.cast_signed())
+    }
+}
+
+fn stat(pid: u32) -> Option<Stat> {
+    parse_stat(&std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)
+}
+
+fn parse_stat(text: &str) -> Option<Stat> {
+    // The program's name comes before, in brackets, and may hold anything.
+    let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
+    let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+    Some(Stat { exiting: number(6)? & PF_EXITING != 0, started: number(19)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_name_may_hold_brackets_and_spaces() {
+        let text = "7 (a) b (c) Z 1 7 7 0 -1 4194308 90 0 0 0 1 2 0 0 20 0 1 0 4242 0 0";
+        assert_eq!(parse_stat(text), Some(Stat { exiting: true, started: 4242 }));
+    }
+
+    #[test]
+    fn only_the_recorded_process_is_killed() {
+        let mut child = std::process::Command::new("sleep").arg("600").spawn().unwrap();
+        let handle = Handle::of(child.id()).unwrap();
+        let earlier = Handle { started: handle.started - 1, ..handle.clone() };
+        let before_reboot = Handle { boot: "another".into(), ..handle.clone() };
+        for other in [earlier, before_reboot] {
+            assert!(!other.is_running());
+            other.kill().unwrap();
+        }
+        assert!(handle.is_running());
+
+        handle.kill().unwrap();
+        crate::system::retry(Duration::from_secs(60), || (!handle.is_running()).then_some(()).context("runs")).unwrap();
+        assert!(!child.wait().unwrap().success());
+    }
+}

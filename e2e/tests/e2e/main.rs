@@ -1,0 +1,6 @@
+//! Tests across processes, in one binary so that they link once.
+
+mod cli;
+mod failover;
+mod outside;
+mod workloads;

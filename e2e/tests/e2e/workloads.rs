@@ -1,0 +1,78 @@
+//! Pods as real containers: rollouts, logs, the network between nodes, and an agent that restarts.
+
+use std::process::Stdio;
+
+use keelson_e2e::{IMAGE, Lab, NEXT_IMAGE, Run, eventually, eventually_is};
+
+#[test]
+fn a_rollout_replaces_every_pod_and_can_be_undone() {
+    let lab = Lab::with_nodes(&["--nodes", "2"]);
+    lab.kubectl(&["create", "deployment", "web", "--image", IMAGE, "--replicas", "3"]).succeeds();
+    eventually_is(["v1"; 3], || lab.pages());
+
+    lab.kubectl(&["set", "image", "deployment/web", &format!("web={NEXT_IMAGE}")]).succeeds();
+    lab.kubectl(&["rollout", "status", "deployment/web", "--timeout", "120s"]).succeeds();
+    eventually_is(["v2"; 3], || lab.pages());
+
+    lab.kubectl(&["rollout", "undo", "deployment/web"]).succeeds();
+    eventually_is(["v1"; 3], || lab.pages());
+
+    lab.kubectl(&["delete", "deployment", "web"]).succeeds();
+    eventually_is("", || lab.field("pods,replicasets", ".items[*].metadata.name"));
+    for node in ["node-1", "node-2"] {
+        eventually_is("", || lab.keelson(&["exec", "--node", node, "ctr", "tasks", "list", "--quiet"]).attempt());
+    }
+}
+
+#[test]
+fn a_pod_reaches_one_on_another_node_and_its_log_says_so() {
+    let lab = Lab::with_nodes(&["--nodes", "2"]);
+    lab.apply(&format!(
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: server}},
+          spec: {{nodeName: node-1, containers: [{{name: web, image: '{IMAGE}'}}]}}}}"
+    ));
+    eventually_is(["v1"], || lab.pages());
+    let address = lab.field("pod/server", ".status.podIP").unwrap();
+
+    // containerd 1.6 can lose the last lines of a container that exits at once.
+    let script =
+        format!("echo asking; until wget -qO- http://{address}:8080/ 2>/dev/null; do sleep 1; done; sleep 1; exit 3");
+    lab.apply(&format!(
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: client}},
+          spec: {{nodeName: node-2, restartPolicy: Never,
+                  containers: [{{name: ask, image: '{IMAGE}', command: [sh, -c, '{script}']}}]}}}}"
+    ));
+    eventually_is("Failed", || lab.field("pod/client", ".status.phase"));
+    assert_eq!(lab.field("pod/client", ".status.containerStatuses[0].state.terminated.exitCode").unwrap(), "3");
+    assert_eq!(lab.kubectl(&["logs", "client"]).succeeds(), "asking\nv1");
+    assert_eq!(lab.outer_kubectl(&["logs", "client", "--tail", "1", "--follow"]).succeeds(), "v1");
+}
+
+#[test]
+fn a_restarted_agent_adopts_what_runs() {
+    let lab = Lab::with_nodes(&["--nodes", "1"]);
+    lab.kubectl(&["run", "old", "--image", IMAGE]).succeeds();
+    eventually_is("Running", || lab.field("pod/old", ".status.phase"));
+    let container = || lab.field("pod/old", ".status.containerStatuses[0].containerID").unwrap();
+    let before = container();
+
+    let command = std::fs::read_to_string(format!("/proc/{}/cmdline", lab.pids()["node-1.nodeagent"])).unwrap();
+    lab.signal("node-1.nodeagent", "KILL");
+    eventually_is(false, || Ok(lab.pids().contains_key("node-1.nodeagent")));
+    eventually_is(["v1"], || lab.pages());
+    lab.kubectl(&["run", "new", "--image", NEXT_IMAGE]).succeeds();
+
+    let log = std::fs::File::create(lab.folder().join("logs/second-agent.log")).unwrap();
+    let mut agent = lab.keelson(&["exec", "--node", "node-1", "--"]);
+    let mut agent = agent.args(command.split_terminator('\0')).stdout(Stdio::null()).stderr(log).spawn().unwrap();
+    eventually_is(["v2", "v1"], || lab.pages());
+    assert_eq!(container(), before);
+    assert_eq!(lab.field("pod/old", ".status.containerStatuses[0].restartCount").unwrap(), "0");
+
+    lab.kubectl(&["delete", "pod", "old", "--timeout", "120s"]).succeeds();
+    let running = || lab.keelson(&["exec", "--node", "node-1", "ctr", "tasks", "list", "--quiet"]).attempt();
+    eventually(|| running().and_then(|ids| if ids.lines().any(|id| before.ends_with(id)) { Err(ids) } else { Ok(()) }));
+
+    drop(lab);
+    agent.wait().unwrap();
+}
