@@ -1,1 +1,47 @@
-fn main() {}
+//! keelson-store: a key-value store that speaks etcd v3, replicated by Raft. It knows nothing of Kubernetes.
+//!
+//! A request passes from [`grpc`] to the [`member`], through the [`raft`] log, to the [`state`], which wraps the state
+//! machine of `keelson-store-core`. [`storage`] keeps log and state on disk. The invariants:
+//!
+//! - A write is acknowledged only after a quorum has synced it. A failed write to the disk ends the process.
+//! - `etcdserver: no leader` means that the request had no effect and never will.
+//! - A read sees every write acknowledged before it, unless it asks to be `serializable`.
+//! - No call is served without a certificate from the store's authority.
+
+mod args;
+mod founding;
+mod grpc;
+mod member;
+mod metrics;
+mod raft;
+mod serve;
+mod state;
+mod status;
+mod storage;
+mod url;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+
+use crate::args::{Args, Repair};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let Args { repair, place, serve, tuning, telemetry } = Args::parse();
+    keelson_process::run("keelson-store", &telemetry, async |process| {
+        let report = match repair {
+            Some(Repair::Restore { backup, place }) => founding::restore(&backup, &place)?,
+            Some(Repair::Recover { data_dir }) => founding::recover(&data_dir).await?,
+            None => {
+                let (place, serve) = place.zip(serve).context("flags are missing; see --help")?;
+                return serve::serve(place, serve, tuning, process).await;
+            }
+        };
+        println!("{report}");
+        Ok(())
+    })
+}

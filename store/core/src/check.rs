@@ -42,6 +42,15 @@ pub fn is_read_only(txn: &TxnRequest) -> bool {
     })
 }
 
+/// Whether either branch can store a value.
+pub fn may_put(txn: &TxnRequest) -> bool {
+    txn.success.iter().chain(&txn.failure).any(|operation| match &operation.request {
+        Some(Request::RequestPut(_)) => true,
+        Some(Request::RequestTxn(nested)) => may_put(nested),
+        _ => false,
+    })
+}
+
 fn check_shape(txn: &TxnRequest, allowed: usize, depth: usize) -> Result<(), Refusal> {
     let longest = txn.compare.len().max(txn.success.len()).max(txn.failure.len());
     refuse_if(longest > allowed || depth > MAX_NESTING, Refusal::TooManyOperations)?;

@@ -20,7 +20,7 @@ mod store;
 mod txn;
 mod watch;
 
-pub use check::{MAX_OPERATIONS, MAX_REQUEST_BYTES, check_range, check_txn, is_read_only};
+pub use check::{MAX_OPERATIONS, MAX_REQUEST_BYTES, check_range, check_txn, is_read_only, may_put};
 pub use disk::{APPLIED_KEY, Disk, MemoryDisk, Writes};
 pub use error::{Error, Refusal};
 pub use lease_clock::LeaseClock;

@@ -124,7 +124,7 @@ impl<D: Disk> Store<D> {
         &self.roster.alarms
     }
 
-    pub(crate) fn has_alarm(&self, kind: AlarmType) -> bool {
+    pub fn has_alarm(&self, kind: AlarmType) -> bool {
         self.alarms().iter().any(|alarm| alarm.alarm() == kind)
     }
 

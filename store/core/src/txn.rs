@@ -154,7 +154,8 @@ impl<D: Disk> Store<D> {
 
     fn delete(&mut self, delete: &DeleteRangeRequest) -> io::Result<DeleteRangeResponse> {
         let span = Span::new(&delete.key, &delete.range_end);
-        let keys: Vec<_> = self.index.range(&span, self.revision()).map(|(key, _)| Bytes::copy_from_slice(key)).collect();
+        let keys: Vec<_> =
+            self.index.range(&span, self.revision()).map(|(key, _)| Bytes::copy_from_slice(key)).collect();
         let deleted = keys.len() as i64;
         let mut prev_kvs = Vec::new();
         for key in keys {

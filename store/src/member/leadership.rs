@@ -1,0 +1,161 @@
+//! Whether there is a leader that works. openraft remembers the last one for ever, even when cut off from it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, ServerState};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Member, RETRY_PAUSE};
+use crate::raft::{self, LeaderId};
+
+/// How many election timeouts requests wait for a leader.
+const ELECTIONS_AWAITED: u32 = 2;
+/// How often a settled state, with a leader or without, is checked.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leadership {
+    Led(LeaderId),
+    /// Requests wait.
+    Electing,
+    /// Requests are refused, so that clients try another member.
+    Lost,
+}
+
+impl Member {
+    pub fn leadership(&self) -> Leadership {
+        *self.leadership.borrow()
+    }
+
+    pub async fn until(&self, condition: impl FnMut(&Leadership) -> bool) {
+        self.leadership.subscribe().wait_for(condition).await.expect("the sender is part of this member");
+    }
+
+    /// Waits out an election.
+    pub async fn leader(&self) -> Option<LeaderId> {
+        loop {
+            match self.leadership() {
+                Leadership::Led(leader) => return Some(leader),
+                Leadership::Electing => self.until(|now| *now != Leadership::Electing).await,
+                Leadership::Lost => return None,
+            }
+        }
+    }
+
+    /// This member's time in office, if it leads.
+    pub fn leading(&self) -> Option<LeaderId> {
+        match self.leadership() {
+            Leadership::Led(leader) if leader.node_id == self.id() => Some(leader),
+            _ => None,
+        }
+    }
+
+    pub fn heard_from(&self, leader: LeaderId) {
+        // A deposed leader may still call.
+        let mut heard = self.heard.lock();
+        *heard = (*heard).max(Some((leader, Instant::now())));
+    }
+
+    pub(super) fn leader_wait(&self) -> Duration {
+        ELECTIONS_AWAITED * self.tuning.election_timeout
+    }
+
+    pub(super) async fn track_leadership(self: Arc<Self>) -> anyhow::Result<()> {
+        let mut changes = self.raft.server_metrics();
+        let (mut last_leader, mut last_led) = (None, Instant::now());
+        loop {
+            self.inspect(|raft| raft.running_state.clone()).context("Raft has stopped")?;
+            let leader = self.inspect(|raft| {
+                raft.membership_config.nodes().for_each(|(id, seat)| self.peers.locate(*id, seat));
+                self.working_leader(raft)
+            });
+            // Counting from the check before would skip the wait after this process itself was held up.
+            if matches!(self.leadership(), Leadership::Led(_)) {
+                last_led = Instant::now();
+            }
+            let now = match leader {
+                Some(leader) => Leadership::Led(leader),
+                None if last_led.elapsed() < self.leader_wait() => Leadership::Electing,
+                None => Leadership::Lost,
+            };
+            if leader.is_some() && leader != last_leader {
+                last_leader = leader;
+                self.metrics.leader_changes.inc();
+            }
+            if now != self.leadership() {
+                self.announce(now).await;
+            }
+            tokio::select! {
+                Ok(()) = changes.changed() => {}
+                () = sleep(if now == Leadership::Electing { RETRY_PAUSE } else { CHECK_INTERVAL }) => {}
+            }
+        }
+    }
+
+    fn working_leader(&self, raft: &raft::Metrics) -> Option<LeaderId> {
+        let leader = raft.vote.leader_id;
+        let silence = if raft.state != ServerState::Leader {
+            self.heard.lock().filter(|(heard, _)| *heard == leader)?.1.elapsed()
+        } else if raft.membership_config.voter_ids().eq([self.id()]) {
+            Duration::ZERO
+        } else {
+            raft.last_quorum_acked?.elapsed()
+        };
+        (raft.vote.committed && silence < self.tuning.election_timeout).then_some(leader)
+    }
+
+    async fn announce(&self, now: Leadership) {
+        let leads = matches!(now, Leadership::Led(leader) if leader.node_id == self.id());
+        if leads {
+            self.restart_lease_clock().await;
+        }
+        self.leadership.send_replace(now);
+        self.metrics.has_leader.set(matches!(now, Leadership::Led(_)).into());
+        self.metrics.is_leader.set(leads.into());
+        match now {
+            Leadership::Led(leader) if leads => tracing::info!(term = leader.term, "leading"),
+            Leadership::Led(leader) => tracing::info!(term = leader.term, "following {:x}", leader.node_id),
+            Leadership::Electing => tracing::info!("waiting for a leader"),
+            Leadership::Lost => tracing::warn!("no leader: this member cannot reach a quorum"),
+        }
+    }
+
+    /// The other members that this leader is in touch with, and how many entries each lacks.
+    pub(super) fn followers(&self) -> Vec<(u64, u64)> {
+        self.inspect(|raft| {
+            let lag = |(id, matched): (&u64, &Option<raft::LogId>)| {
+                let heard = (*raft.heartbeat.as_ref()?.get(id)?)?;
+                let in_touch = *id != self.id() && heard.elapsed() < self.tuning.election_timeout;
+                in_touch.then_some((*id, raft.last_log_index?.saturating_sub((*matched)?.index)))
+            };
+            raft.replication.iter().flatten().filter_map(lag).collect()
+        })
+    }
+
+    /// The voters that could take over from this leader, the least behind first.
+    pub fn successors(&self) -> Vec<u64> {
+        let mut followers = self.followers();
+        followers.sort_by_key(|(_, lag)| *lag);
+        followers.into_iter().map(|(id, _)| id).filter(|id| self.raft.voter_ids().any(|voter| voter == *id)).collect()
+    }
+
+    /// Returns whether another member leads in the end.
+    pub async fn transfer_to(&self, successor: u64) -> bool {
+        let succeeded = self.until(|now| matches!(now, Leadership::Led(leader) if leader.node_id != self.id()));
+        self.raft.trigger().transfer_leader(successor).await.is_ok()
+            && timeout(self.tuning.election_timeout * 2, succeeded).await.is_ok()
+    }
+
+    /// Stops standing for election and, as the leader, passes the office on.
+    pub async fn step_down(&self) {
+        self.raft.runtime_config().elect(false);
+        if let Some(&successor) = self.successors().first()
+            && !self.transfer_to(successor).await
+        {
+            tracing::warn!("member {successor:x} did not take over");
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What `/metrics` shows.
+
+use keelson_process::Process;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+pub struct Metrics {
+    pub has_leader: Gauge,
+    pub is_leader: Gauge,
+    pub leader_changes: Counter,
+    pub revision: Gauge,
+    pub keys: Gauge,
+    pub state_bytes: Gauge,
+    pub log_entries: Gauge,
+    pub watch_streams: Gauge,
+    pub batches: Counter,
+    pub snapshots_received: Counter,
+    pub write_seconds: Histogram,
+    pub sync_seconds: Histogram,
+}
+
+impl Metrics {
+    pub fn register(process: &Process) -> Self {
+        let name = |name: &str| format!("keelson_store_{name}");
+        let gauge = |short, help| process.register(&name(short), help, Gauge::default());
+        let counter = |short, help| process.register(&name(short), help, Counter::default());
+        let seconds =
+            |short, help| process.register(&name(short), help, Histogram::new(exponential_buckets(0.00025, 2.0, 15)));
+        Self {
+            has_leader: gauge("has_leader", "1 while this member is in touch with a leader"),
+            is_leader: gauge("is_leader", "1 while this member leads a quorum"),
+            leader_changes: counter("leader_changes", "Leaders that this member has seen"),
+            revision: gauge("revision", "The newest revision here"),
+            keys: gauge("keys", "Keys that exist"),
+            state_bytes: gauge("state_bytes", "Size of the keys with their history"),
+            log_entries: gauge("log_entries", "Entries kept in the Raft log"),
+            watch_streams: gauge("watch_streams", "Open watch streams"),
+            batches: counter("batches", "Log entries that this member has proposed"),
+            snapshots_received: counter("snapshots_received", "Snapshots received from a leader"),
+            write_seconds: seconds("write_seconds", "Time from a write's arrival here to its answer"),
+            sync_seconds: seconds("sync_seconds", "Time that a sync of the log takes"),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The data folder: the Raft log and the state, in one RocksDB.
+//!
+//! Both go through one write-ahead log, so whatever is on disk after a crash is a prefix of what was written. Only the
+//! Raft log asks for a sync: state that a power cut loses is applied again.
+
+mod backup;
+mod folder;
+mod generation;
+mod log;
+
+pub use backup::{read_backup, write_backup};
+pub use folder::Folder;
+pub use generation::{Dump, Generation};
+pub use log::Log;
