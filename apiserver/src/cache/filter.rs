@@ -67,6 +67,13 @@ impl Filter {
         self
     }
 
+    /// Also demands a value of one of the kind's own selectable fields.
+    pub fn with(mut self, kind: &dyn Kind, field: &str, value: &str) -> Self {
+        let index = kind.info().fields.iter().position(|own| *own == field).expect("the server names a field that exists");
+        self.terms.push(Term { field: Field::Own(index), equal: true, value: value.to_owned() });
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.terms.is_empty()
     }

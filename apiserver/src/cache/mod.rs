@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_api::{Resource, ResourceType};
+use keelson_api::{Object, Resource, ResourceType};
 use keelson_kinds::Kind;
 use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
@@ -88,12 +88,22 @@ impl Cache {
         self.shelf(T::TYPE)
     }
 
+    pub fn shelf_of(&self, object: &dyn Object) -> &Arc<Shelf> {
+        let found = self.shelves().find(|shelf| std::ptr::eq(shelf.kind.schema(), object.describe()));
+        found.expect("the server asks only for kinds that it stores")
+    }
+
     fn shelf_of_key(&self, key: &str) -> Option<&Arc<Shelf>> {
         self.by_folder.get(key.strip_prefix(ROOT)?.split_once('/')?.0)
     }
 
     pub fn revision(&self) -> i64 {
         *self.revision.borrow()
+    }
+
+    pub async fn loaded(&self) {
+        // The sender is ours, so the wait cannot fail.
+        let _ = self.revision.subscribe().wait_for(|now| *now > 0).await;
     }
 
     pub async fn reach(&self, wanted: i64) -> Result<()> {
