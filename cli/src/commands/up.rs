@@ -16,11 +16,12 @@ use crate::lab::credentials::OUTER_KUBECONFIG;
 use crate::lab::inspect::{Inspector, node_obstacle};
 use crate::lab::layout::{Layout, Shape};
 use crate::lab::programs::{Program, Role};
-use crate::lab::{Choice, LOGS, Lab, credentials, images, network, node, preflight};
+use crate::lab::{Choice, LOGS, Lab, credentials, images, network, node, preflight, uplink};
+use crate::system::shell_word;
 
 /// For each thing that `up` waits for.
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
-const POLL_PAUSE: Duration = Duration::from_millis(25);
+const POLL_PAUSE: Duration = Duration::from_millis(50);
 /// How much of a dead program's log is shown.
 const LOG_LINES: usize = 12;
 
@@ -78,6 +79,9 @@ impl Builder<'_> {
         let (lab, shape) = (self.lab, self.lab.layout.shape);
         step("Making certificates", || credentials::create(lab))?;
         let inspector = &Inspector::new(lab)?;
+        if shape.has_uplink() && !uplink::machine_forwards() {
+            say("Turning on this machine's IP forwarding, for the lab's way out. It stays on after `down`.");
+        }
         if shape.has_namespaces() {
             step("Making the network", || network::create(lab))?;
         }
@@ -180,19 +184,4 @@ impl Builder<'_> {
 
 fn count(number: u8, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// Quotes text for the user to paste into a shell.
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_path_can_be_pasted() {
-        assert_eq!(super::shell_word("/srv/labs/a-1/kubeconfig"), "/srv/labs/a-1/kubeconfig");
-        assert_eq!(super::shell_word("/srv/Ada's $labs"), r"'/srv/Ada'\''s $labs'");
-    }
 }

@@ -10,7 +10,7 @@ mod pause;
 pub mod preflight;
 pub mod processes;
 pub mod programs;
-mod uplink;
+pub mod uplink;
 
 use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io::ErrorKind;
@@ -56,6 +56,12 @@ fn parse_name(name: &str) -> Result<String, &'static str> {
         .ok_or("a name is up to 32 lower-case letters, digits and dashes, and starts with no dash")
 }
 
+/// How to run this program as root. sudo does not search the folder that `cargo install` fills.
+fn with_sudo() -> String {
+    let own = std::env::current_exe().ok().filter(|own| !own.starts_with("/usr"));
+    format!("sudo {}", own.map_or("keelson".into(), |own| system::shell_word(&own.to_string_lossy())))
+}
+
 fn home() -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let home = match variable("KEELSON_HOME") {
@@ -77,10 +83,10 @@ impl Choice {
 
     /// A command line for the user that acts on this lab.
     pub fn command(&self, verb: &str) -> String {
-        let sudo = if std::env::var_os("SUDO_UID").is_some() { "sudo " } else { "" };
+        let keelson = if std::env::var_os("SUDO_UID").is_some() { with_sudo() } else { "keelson".into() };
         match self.name.as_str() {
-            "default" => format!("{sudo}keelson {verb}"),
-            name => format!("{sudo}keelson {verb} --name {name}"),
+            "default" => format!("{keelson} {verb}"),
+            name => format!("{keelson} {verb} --name {name}"),
         }
     }
 
@@ -94,7 +100,7 @@ impl Choice {
         let lab = self.read()?;
         let roots = Path::new(ROOTS_HOME).join("labs").join(&self.name).join(RECORD);
         if lab.is_none() && !system::is_root() && std::env::var_os("KEELSON_HOME").is_none() && roots.exists() {
-            bail!("the lab {} belongs to root; run this with sudo", self.name);
+            bail!("the lab {} belongs to root; run this as `{} ...`", self.name, with_sudo());
         }
         Ok(lab)
     }

@@ -16,7 +16,8 @@ pub fn check(shape: Shape) -> Result<()> {
     if shape.has_namespaces() {
         ensure!(
             system::is_root(),
-            "nodes and --isolated need root. Run this with sudo, or start only a control plane: `keelson up --nodes 0`"
+            "nodes and --isolated need root. Run `{} up`, or start only a control plane with `keelson up --nodes 0`",
+            super::with_sudo()
         );
         let status = std::fs::read_to_string("/proc/self/status")?;
         ensure!(

@@ -16,6 +16,10 @@ const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 /// Rules go through iptables, because only there can they overrule the `FORWARD` policy that Docker and ufw set.
 const CHAINS: [(&str, &str); 2] = [("nat", "POSTROUTING"), ("filter", "FORWARD")];
 
+pub fn machine_forwards() -> bool {
+    fs::read_to_string(FORWARDING).is_ok_and(|setting| setting.trim() != "0")
+}
+
 pub fn create(lab: &Lab) -> Result<()> {
     let slot = claim_link(lab)?;
     // From a range that is set aside for tests, and so is unlikely to be the user's.

@@ -38,3 +38,18 @@ pub fn retry(limit: Duration, mut attempt: impl FnMut() -> Result<()>) -> Result
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
+
+/// Quotes text for the user to paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_can_be_pasted() {
+        assert_eq!(super::shell_word("/srv/labs/a-1/kubeconfig"), "/srv/labs/a-1/kubeconfig");
+        assert_eq!(super::shell_word("/srv/Ada's $labs"), r"'/srv/Ada'\''s $labs'");
+    }
+}
