@@ -89,11 +89,6 @@ impl Access {
     pub fn full_resource(&self) -> String {
         if self.subresource.is_empty() { self.resource.clone() } else { format!("{}/{}", self.resource, self.subresource) }
     }
-
-    /// Whether the answer is a stream with no end in sight.
-    pub fn is_lasting(&self) -> bool {
-        self.verb == "watch" || self.subresource == "log"
-    }
 }
 
 impl Display for Access {

@@ -116,6 +116,7 @@ async fn watch(cache: &Cache, channel: Channel) -> anyhow::Result<()> {
 
 fn apply(cache: &Cache, response: &WatchResponse) {
     let (known, now) = (cache.revision(), Instant::now());
+    *cache.heard.lock() = now;
     let is_progress = response.events.is_empty() && !response.created;
     let mut reached = if is_progress { response.header.unwrap_or_default().revision } else { known };
     for event in &response.events {

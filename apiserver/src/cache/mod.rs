@@ -8,11 +8,11 @@ mod watchers;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keelson_api::{Object, Resource, ResourceType};
 use keelson_kinds::Kind;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
 pub use collection::{Collection, Span};
@@ -34,6 +34,8 @@ pub struct Cache {
     /// Every change up to this revision has reached the shelves and their watchers. 0 until the first load.
     revision: watch::Sender<i64>,
     wants_progress: Notify,
+    /// When the store last spoke.
+    heard: Mutex<Instant>,
 }
 
 /// A kind, and its objects.
@@ -71,7 +73,7 @@ impl Cache {
             (name.to_owned(), Arc::new(Shelf { folder: format!("{ROOT}{name}/"), kind, objects: RwLock::default() }))
         };
         let by_folder = kinds.into_iter().map(shelf).collect();
-        Self { by_folder, revision: watch::Sender::new(0), wants_progress: Notify::new() }
+        Self { by_folder, revision: watch::Sender::new(0), wants_progress: Notify::new(), heard: Mutex::new(Instant::now()) }
     }
 
     pub fn shelves(&self) -> impl Iterator<Item = &Arc<Shelf>> {
@@ -99,6 +101,10 @@ impl Cache {
 
     pub fn revision(&self) -> i64 {
         *self.revision.borrow()
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.heard.lock().elapsed() < CATCH_UP
     }
 
     pub async fn loaded(&self) {

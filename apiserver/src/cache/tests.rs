@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use keelson_api::core::Pod;
 use keelson_api::meta::ObjectMeta;

@@ -1,0 +1,98 @@
+//! The path of every request, from the connection to its handler.
+
+mod call;
+mod format;
+mod limit;
+mod observe;
+mod paths;
+mod query;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use keelson_api::authentication::UserInfo;
+use keelson_process::Peer;
+use tower::{Service, ServiceBuilder};
+
+pub use call::{Call, MAX_BODY_BYTES, unsupported_media};
+pub use format::{Encoding, Form, Format, YAML};
+pub use observe::Served;
+pub use query::Query;
+
+use crate::auth::{self, Access};
+use crate::server::Server;
+use crate::status::{Error, Result};
+
+pub fn service(server: Arc<Server>) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone + Send {
+    ServiceBuilder::new()
+        .map_request(|request: http::Request<Incoming>| classify(request.map(Body::new)))
+        .layer(from_fn_with_state(observe::Metrics::new(&server.process), observe::observe))
+        .layer(from_fn_with_state(server.clone(), authenticate))
+        // After authentication, so that strangers cannot crowd out administrators and lease holders.
+        .layer(from_fn_with_state(Arc::new(limit::Seats::default()), limit::limit))
+        .layer(from_fn_with_state(server.clone(), authorize))
+        .service_fn(move |request| {
+            let server = server.clone();
+            async move { Ok::<_, Infallible>(handle(server, request).await.into_response()) }
+        })
+}
+
+/// What an earlier layer found out.
+fn known<T: Send + Sync + 'static>(request: &Request) -> &T {
+    request.extensions().get().expect("the layers are in order")
+}
+
+fn classify(mut request: Request) -> Request {
+    let query = Query::of(request.uri());
+    let access = Arc::new(Access::read(request.method(), request.uri().path(), &query));
+    request.extensions_mut().insert(access);
+    request.extensions_mut().insert(query);
+    request
+}
+
+async fn authenticate(State(server): State<Arc<Server>>, mut request: Request, next: Next) -> Result<Response> {
+    let (credential, headers) = (&known::<Peer>(&request).credential, request.headers());
+    let user = auth::authenticate(&server, credential, headers).await?;
+    let user = auth::impersonate(&server, user, headers).await?;
+    request.extensions_mut().insert(user);
+    Ok(next.run(request).await)
+}
+
+async fn authorize(State(server): State<Arc<Server>>, request: Request, next: Next) -> Result<Response> {
+    let (user, access) = (known::<UserInfo>(&request), known::<Arc<Access>>(&request));
+    if !paths::is_probe(access) {
+        // Until the roles are in the cache, a refusal would be wrong, and final.
+        if !server.process.is_ready() {
+            return Err(Error::unavailable("the API server is starting or stopping"));
+        }
+        auth::authorize(&server, user, access).await?;
+    }
+    Ok(next.run(request).await)
+}
+
+async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
+    let (mut parts, body) = request.into_parts();
+    let (Some(user), Some(access), Some(query)) = (parts.extensions.remove(), parts.extensions.remove(), parts.extensions.remove()) else {
+        unreachable!("the layers are in order")
+    };
+    let body = call::read_body(&parts.headers, body).await?;
+    let call = Call { server, user, access, query, headers: parts.headers, body, warnings: Default::default() };
+    let mut response = match call.access.resource.as_str() {
+        "" => paths::serve(&call).await.into_response(),
+        _ => crate::catalog::serve(&call).await.into_response(),
+    };
+    call.add_warnings_to(response.headers_mut());
+    Ok(response)
+}
+
+/// The outermost layer encodes it, as the client asked.
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        axum::Extension(self).into_response()
+    }
+}

@@ -1,0 +1,86 @@
+//! The outermost layer: it traces and counts each request, and gives an error its body.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use http::header::{CACHE_CONTROL, RETRY_AFTER};
+use http::{HeaderValue, StatusCode};
+use keelson_process::Process;
+use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tracing::Instrument;
+
+use super::{Encoding, Format, known};
+use crate::auth::Access;
+use crate::status::Error;
+
+/// Only what the catalogue serves becomes a label, so that no client can make series without end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub struct Served {
+    pub verb: &'static str,
+    pub group: &'static str,
+    pub resource: &'static str,
+    pub subresource: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Answered {
+    code: u16,
+    #[prometheus(flatten)]
+    served: Served,
+}
+
+#[derive(Clone)]
+pub struct Metrics {
+    requests: Family<Answered, Counter>,
+    durations: Family<Served, Histogram, fn() -> Histogram>,
+}
+
+impl Metrics {
+    pub fn new(process: &Process) -> Self {
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0005, 3.0, 11));
+        Self {
+            requests: process.register("apiserver_request", "Requests that were answered", Family::default()),
+            durations: process.register(
+                "apiserver_request_duration_seconds",
+                "The time until an answer began",
+                Family::new_with_constructor(histogram),
+            ),
+        }
+    }
+}
+
+pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
+    let (access, start) = (known::<Arc<Access>>(&request), Instant::now());
+    let span = tracing::debug_span!("request", verb = access.verb, path = access.path);
+    let encoding = Format::negotiate(request.headers(), &[]).unwrap_or_default().encoding;
+    let mut response = next.run(request).instrument(span.clone()).await;
+
+    let served = response.extensions().get().copied().unwrap_or_default();
+    if let Some(error) = response.extensions_mut().remove::<Error>() {
+        span.in_scope(|| explain(&error, encoding, &mut response));
+    }
+    let code = response.status().as_u16();
+    tracing::debug!(parent: &span, code, "answered");
+    metrics.requests.get_or_create(&Answered { code, served }).inc();
+    metrics.durations.get_or_create(&served).observe(start.elapsed().as_secs_f64());
+    response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
+    response
+}
+
+fn explain(error: &Error, encoding: Encoding, response: &mut Response) {
+    let code = StatusCode::from_u16(error.code() as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    if code == StatusCode::INTERNAL_SERVER_ERROR {
+        tracing::warn!(%error, "a request failed");
+    }
+    let earlier = std::mem::replace(response, encoding.reply(code, &*error.0));
+    response.headers_mut().extend(earlier.into_parts().0.headers);
+    if let Some(seconds @ 1..) = error.0.details.as_ref().map(|details| details.retry_after_seconds) {
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
+}

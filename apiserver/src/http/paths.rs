@@ -1,0 +1,54 @@
+//! The paths that are not resources: probes, metrics, the version, discovery and OpenAPI.
+
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use keelson_process::Process;
+use serde_json::json;
+
+use super::{Call, Encoding};
+use crate::auth::Access;
+use crate::status::{Error, Result};
+use crate::{discovery, openapi};
+
+pub fn is_probe(access: &Access) -> bool {
+    ["/livez", "/healthz", "/readyz"].contains(&access.path.as_str())
+}
+
+pub async fn serve(call: &Call) -> Result<Response> {
+    if !["get", "head"].contains(&call.access.verb.as_str()) {
+        return Err(Error::method_not_allowed());
+    }
+    let server = &call.server;
+    match call.access.path.trim_matches('/').split('/').collect::<Vec<_>>().as_slice() {
+        ["readyz"] if !server.process.is_ready() => Ok((StatusCode::SERVICE_UNAVAILABLE, "starting or stopping").into_response()),
+        ["readyz"] if !server.cache.is_following() => Ok((StatusCode::SERVICE_UNAVAILABLE, "the store is out of reach").into_response()),
+        ["livez" | "healthz" | "readyz"] => Ok("ok".into_response()),
+        ["metrics"] => {
+            Ok(([(CONTENT_TYPE, Process::METRICS_TYPE)], server.process.metrics().map_err(Error::internal)?).into_response())
+        }
+        ["version"] => Ok(Encoding::Json.send(StatusCode::OK, version().to_string().into_bytes())),
+        ["openapi", rest @ ..] => openapi::serve(call, rest),
+        ["api"] => discovery::groups(call, true),
+        ["apis"] => discovery::groups(call, false),
+        ["apis", group] => discovery::group(call, group),
+        ["api", version] => discovery::resources(call, "", version),
+        ["apis", group, version] => discovery::resources(call, group, version),
+        _ => Err(Error::no_such_path()),
+    }
+}
+
+fn version() -> serde_json::Value {
+    let architecture = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    json!({
+        "major": "1",
+        "minor": "34",
+        "gitVersion": crate::VERSION,
+        "compiler": "rustc",
+        "platform": format!("{}/{architecture}", std::env::consts::OS),
+    })
+}

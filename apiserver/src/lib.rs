@@ -1,0 +1,58 @@
+//! The Kubernetes API server: the only client of the store.
+//!
+//! A request passes the layers of `http`, is routed by `catalog`, and ends in one of the verbs of `rest`, or in one of
+//! `actions`. What a kind adds is in `keelson-kinds`.
+//!
+//! Invariants:
+//! - Each verb is written once, and every write goes through the compare-and-swap loop of `rest::change`.
+//! - Keys and values in the store are upstream's.
+//! - All state is in the store, so any number of servers can run at once.
+
+mod actions;
+mod admission;
+mod auth;
+mod bootstrap;
+mod cache;
+mod catalog;
+mod discovery;
+mod flags;
+mod http;
+mod openapi;
+mod rest;
+mod server;
+mod status;
+mod storage;
+
+use std::sync::Arc;
+
+use keelson_process::Process;
+
+pub use flags::Flags;
+
+const VERSION: &str = concat!("v1.34.3+keelson.", env!("CARGO_PKG_VERSION"));
+const DEFAULT_PORT: u16 = 6443;
+
+/// Serves until the process is told to stop.
+pub async fn run(flags: &Flags, process: Process) -> anyhow::Result<()> {
+    let cache = cache::Cache::new(keelson_kinds::stored());
+    let server = Arc::new(server::Server {
+        process: process.clone(),
+        store: flags.store()?,
+        catalog: catalog::Catalog::new(&cache),
+        cache,
+        tokens: flags.tokens()?,
+        agents: flags.agents()?,
+    });
+    let listener = flags.serving.bind(DEFAULT_PORT).await?;
+
+    let shared = server.clone();
+    tokio::spawn(async move { cache::follow(&shared.cache, &shared.store).await });
+    let shared = server.clone();
+    tokio::spawn(async move {
+        bootstrap::run(&shared).await;
+        shared.process.set_ready(true);
+        storage::compact_regularly(&shared.store).await
+    });
+    listener.serve(http::service(server), process.shutdown()).await;
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! What all requests share.
+
+use std::sync::Arc;
+
+use keelson_api::Resource;
+use keelson_process::{Connector, Process};
+use keelson_proto_etcd::mvccpb::KeyValue;
+
+use crate::auth::Tokens;
+use crate::cache::{Cache, Entry, Shelf};
+use crate::catalog::Catalog;
+use crate::status::{Error, Result};
+use crate::storage::Store;
+
+pub struct Server {
+    pub process: Process,
+    pub store: Store,
+    pub cache: Cache,
+    pub catalog: Catalog,
+    pub tokens: Tokens,
+    /// Reaches node agents.
+    pub agents: Connector,
+}
+
+impl Server {
+    /// The object as the store has it now.
+    pub async fn read(&self, shelf: &Shelf, namespace: &str, name: &str) -> Result<Option<Arc<Entry>>> {
+        self.store.get(&shelf.key(namespace, name)).await?.map(|stored| entry_of(shelf, &stored)).transpose()
+    }
+
+    /// The cached object. Only its absence is checked with the store, since it may be new.
+    pub async fn look_up<T: Resource>(&self, namespace: &str, name: &str) -> Result<Option<Arc<Entry>>> {
+        let shelf = self.cache.of::<T>();
+        match shelf.get(namespace, name) {
+            None => self.read(shelf, namespace, name).await,
+            cached => Ok(cached),
+        }
+    }
+}
+
+/// Decodes a value of the store, unless the cache already has.
+pub fn entry_of(shelf: &Shelf, stored: &KeyValue) -> Result<Arc<Entry>> {
+    let key = String::from_utf8_lossy(&stored.key);
+    if let Some(cached) = shelf.objects.read().get(&key).filter(|cached| cached.revision == stored.mod_revision) {
+        return Ok(cached.clone());
+    }
+    let entry = Entry::from_stored(&shelf.kind, &stored.value, stored.mod_revision);
+    entry.map(Arc::new).map_err(|error| Error::internal(format!("the stored value of {key} cannot be read: {error}")))
+}
