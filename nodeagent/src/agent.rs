@@ -44,8 +44,8 @@ pub struct Agent {
     pub runtime: Runtime,
     runtime_name: OnceLock<String>,
     pub pulls: Semaphore,
-    /// Whether the agent's own part of the network is in place.
-    pub network_configured: watch::Sender<bool>,
+    /// What keeps the agent's own part of the network from being in place.
+    pub network_configured: watch::Sender<Result<(), String>>,
     /// Whether the runtime, too, is ready to connect pods.
     pub network_ready: watch::Sender<bool>,
 
@@ -82,7 +82,7 @@ impl Agent {
             runtime,
             runtime_name: OnceLock::new(),
             pulls: Semaphore::new(MAX_PULLS),
-            network_configured: watch::Sender::default(),
+            network_configured: watch::Sender::new(Err("the agent is starting".to_owned())),
             network_ready: watch::Sender::default(),
             // Dashboards and alerts select a node's Events by this name.
             events: Recorder::new(&client, "kubelet", &options.node_name),

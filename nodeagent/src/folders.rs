@@ -8,11 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use keelson_api::core::Pod;
 
-use crate::runtime::changes::PodName;
-
 pub struct Folders {
     root: PathBuf,
-    pub logs: PathBuf,
+    logs: PathBuf,
 }
 
 impl Folders {
@@ -56,22 +54,36 @@ impl Folders {
         self.logs.join(format!("{}_{}_{}", metadata.namespace, metadata.name, metadata.uid))
     }
 
-    /// The pods that have files here, each with its folder of logs.
-    pub fn pods(&self) -> Result<Vec<(PodName, PathBuf)>> {
-        let mut found = Vec::new();
-        for entry in fs::read_dir(&self.logs).with_context(|| format!("read {}", self.logs.display()))? {
-            let entry = entry?;
-            if let [namespace, name, uid] = entry.file_name().to_string_lossy().split('_').collect::<Vec<_>>()[..] {
-                let [namespace, name, uid] = [namespace, name, uid].map(str::to_owned);
-                let pod = PodName { namespace, name, uid };
-                // Anything else is not ours to remove.
-                if pod.is_plain() && self.root.join("pods").join(&pod.uid).is_dir() {
-                    found.push((pod, entry.path()));
-                }
-            }
+    pub fn create_pod(&self, pod: &Pod) -> Result<()> {
+        for folder in [self.pod(pod), self.pod_logs(pod)] {
+            fs::create_dir_all(&folder).with_context(|| format!("create {}", folder.display()))?;
         }
-        Ok(found)
+        Ok(())
     }
+
+    /// Goes by the UID alone, and removes last the folder by which a restarted agent finds the pod.
+    pub fn erase_pod(&self, pod: &Pod) -> Result<()> {
+        let suffix = format!("_{}", pod.metadata.uid);
+        let logs = names_in(&self.logs)?.into_iter().filter(|name| name.ends_with(&suffix));
+        logs.map(|name| self.logs.join(name)).try_for_each(|folder| remove(&folder))?;
+        crate::volume::unmount_all(&self.pod(pod))?;
+        remove(&self.pod(pod))
+    }
+
+    /// The UIDs of the pods that have a folder.
+    pub fn pods(&self) -> Result<Vec<String>> {
+        names_in(&self.root.join("pods"))
+    }
+}
+
+fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let name = |entry: std::io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+    fs::read_dir(folder).with_context(|| format!("read {}", folder.display()))?.map(name).collect()
+}
+
+/// Leaves a file alone that is already right, since a container may be reading it.
+pub fn update(path: &Path, content: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|found| found == content) { Ok(()) } else { write(path, content, 0o644) }
 }
 
 /// Removes a file or a tree, if it is there.

@@ -43,8 +43,9 @@ pub async fn run(options: Options, process: Process) -> Result<()> {
     let work = async {
         agent.meet_runtime().await?;
         node::register(&agent).await;
-        agent.pods.synced().await;
         process.set_ready(true);
+        // So that a node which was ready before the agent restarted does not flicker.
+        network::configure(&agent).await;
         tokio::join!(
             node::renew_lease(&agent),
             node::report_status(&agent),

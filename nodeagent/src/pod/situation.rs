@@ -134,6 +134,11 @@ pub fn container_named(pod: &Pod, name: &str) -> Option<Container> {
     regular.or_else(|| ephemeral_containers(pod).find(|it| it.name == name))
 }
 
+pub fn grace(pod: &Pod) -> SignedDuration {
+    let seconds = pod.metadata.deletion_grace_period_seconds.or(pod.spec.termination_grace_period_seconds);
+    SignedDuration::from_secs(seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0))
+}
+
 impl<'a> Situation<'a> {
     pub fn health(&self, run: &Run) -> Option<&'a Health> {
         self.memory.health.get(&run.id).filter(|_| run.state == State::Running)
@@ -203,11 +208,7 @@ impl<'a> Situation<'a> {
 
     /// A pod that is gone from the API may already run elsewhere, and gets no time.
     pub fn grace(&self) -> SignedDuration {
-        if self.memory.gone {
-            return SignedDuration::ZERO;
-        }
-        let seconds = self.pod.metadata.deletion_grace_period_seconds.or(self.pod.spec.termination_grace_period_seconds);
-        SignedDuration::from_secs(seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0))
+        if self.memory.gone { SignedDuration::ZERO } else { grace(self.pod) }
     }
 
     /// When `activeDeadlineSeconds` runs out.

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
+use keelson_api::names;
 use keelson_proto_cri as cri;
 use keelson_proto_cri::containerd::events_client::EventsClient;
 use keelson_proto_cri::containerd::{Envelope, SubscribeRequest, TaskExit};
@@ -24,31 +25,16 @@ const SETTLE_LIMIT: Duration = Duration::from_secs(10);
 /// Exits that are not yet looked at. When it is full, containerd holds back the rest.
 const MAX_EXITS: usize = 256;
 
-/// A pod as the runtime knows it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PodName {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-}
-
-impl PodName {
-    /// Whether its parts are fit to name folders, which others' sandboxes need not be.
-    pub fn is_plain(&self) -> bool {
-        [&self.namespace, &self.name, &self.uid].iter().all(|part| keelson_api::names::dns_subdomain(part).is_ok())
-    }
-}
-
-/// Every sandbox and container by its id: its pod, and whether it runs.
-type Listing = HashMap<String, (PodName, bool)>;
+/// Every sandbox and container by its id: its pod's UID, and whether it runs.
+type Listing = HashMap<String, (String, bool)>;
 
 enum Signal {
     Exit(String),
     Subscribed(bool),
 }
 
-/// Sends each pod that the runtime holds, and from then on each that changes, until nobody listens.
-pub async fn report(runtime: Runtime, changed: mpsc::Sender<PodName>) {
+/// Sends the UID of each pod that the runtime holds, and then of each that changes, until nobody listens.
+pub async fn report(runtime: Runtime, changed: mpsc::Sender<String>) {
     let (signals, signalled) = mpsc::channel(MAX_EXITS);
     tokio::select! {
         () = subscribe(&runtime, signals) => {}
@@ -86,7 +72,7 @@ fn exited_container(envelope: Envelope) -> Option<String> {
     (exit.id == exit.container_id).then_some(exit.id)
 }
 
-async fn relist(runtime: &Runtime, mut signals: mpsc::Receiver<Signal>, changed: mpsc::Sender<PodName>) {
+async fn relist(runtime: &Runtime, mut signals: mpsc::Receiver<Signal>, changed: mpsc::Sender<String>) {
     let mut before = Listing::new();
     let mut exiting = HashMap::<String, Instant>::new();
     let mut period = RELIST_WITHOUT_EVENTS;
@@ -132,17 +118,14 @@ fn listing(sandboxes: Vec<cri::PodSandbox>, containers: Vec<cri::Container>) -> 
     let containers =
         containers.into_iter().map(|it| (it.state() != cri::ContainerState::ContainerExited, it.id, it.labels));
     let entry = |(runs, id, mut labels): (bool, String, BTreeMap<String, String>)| {
-        let pod = PodName {
-            namespace: labels.remove(keys::POD_NAMESPACE)?,
-            name: labels.remove(keys::POD_NAME)?,
-            uid: labels.remove(keys::POD_UID)?,
-        };
-        pod.is_plain().then_some((id, (pod, runs)))
+        // The UID goes into paths, and anyone with the socket can make a sandbox.
+        let uid = labels.remove(keys::POD_UID).filter(|uid| names::dns_label(uid).is_ok())?;
+        Some((id, (uid, runs)))
     };
     sandboxes.chain(containers).filter_map(entry).collect()
 }
 
-fn differing(before: &Listing, now: &Listing) -> BTreeSet<PodName> {
+fn differing(before: &Listing, now: &Listing) -> BTreeSet<String> {
     let all = before.iter().chain(now);
     all.filter(|(id, _)| before.get(*id) != now.get(*id)).map(|(_, (pod, _))| pod.clone()).collect()
 }
@@ -154,11 +137,11 @@ mod tests {
     #[test]
     fn a_pod_differs_when_something_of_it_comes_goes_or_exits() {
         let entry = |uid: &str, runs| {
-            (format!("id-{uid}"), (PodName { namespace: "ns".into(), name: uid.into(), uid: uid.into() }, runs))
+            (format!("id-{uid}"), (uid.to_owned(), runs))
         };
         let before = [entry("same", true), entry("exits", true), entry("goes", false)].into();
         let now = [entry("same", true), entry("exits", false), entry("comes", true)].into();
-        let uids: Vec<_> = differing(&before, &now).into_iter().map(|pod| pod.uid).collect();
+        let uids: Vec<_> = differing(&before, &now).into_iter().collect();
         assert_eq!(uids, ["comes", "exits", "goes"]);
     }
 }

@@ -168,6 +168,18 @@ impl Runtime {
         self.pods().exec_sync(request).await.map(Response::into_inner)
     }
 
+    pub async fn exec_url(&self, request: cri::ExecRequest) -> Result<String> {
+        Ok(ask(self.pods().exec(request)).await?.url)
+    }
+
+    pub async fn attach_url(&self, request: cri::AttachRequest) -> Result<String> {
+        Ok(ask(self.pods().attach(request)).await?.url)
+    }
+
+    pub async fn port_forward_url(&self, request: cri::PortForwardRequest) -> Result<String> {
+        Ok(ask(self.pods().port_forward(request)).await?.url)
+    }
+
     pub async fn image(&self, name: &str) -> Result<Option<cri::Image>> {
         let request = cri::ImageStatusRequest { image: Some(image_spec(name)), verbose: false };
         Ok(ask(self.images().image_status(request)).await?.image)

@@ -1,0 +1,22 @@
+//! Pods: the manager gives each a worker, which carries out what [`plan`] chooses and reports what [`status`] finds.
+
+mod admission;
+mod backoff;
+mod credentials;
+mod execute;
+mod handler;
+mod image;
+mod manager;
+mod metrics;
+mod notices;
+mod plan;
+mod probe;
+mod report;
+mod situation;
+mod status;
+mod termination;
+mod unsupported;
+mod worker;
+
+pub use manager::manage;
+pub use metrics::Metrics;

@@ -1,0 +1,323 @@
+//! One pod's loop: observe, report, plan, and start the actions. Whatever takes time runs beside the loop.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use keelson_api::Resource;
+use keelson_api::core::{Pod, PodStatus};
+use tokio::sync::{Notify, watch};
+use tokio::task::{AbortHandle, Id, JoinSet};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use super::execute::Executor;
+use super::plan::{Action, plan};
+use super::probe::Probes;
+use super::report::{self, Report};
+use super::situation::{Job, Memory, Problem, Setback, Situation, Stage, Subject, container_named};
+use super::status::{self, Host, PULL_ERROR_SHOWN};
+use super::{backoff, notices, termination};
+use crate::agent::{Agent, pause};
+use crate::runtime::{Observed, State};
+use crate::sources::{PodSources, Source};
+use crate::volume::{Keeper, VolumeState};
+
+/// The waits after an action has failed, unless it was a pull.
+const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(500);
+const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(10);
+
+/// What the manager tells a worker.
+pub struct Inputs {
+    pub pod: watch::Receiver<Arc<Pod>>,
+    pub gone: CancellationToken,
+    /// Something of the pod has changed in the runtime.
+    pub wake: Arc<Notify>,
+}
+
+struct Running {
+    action: Action,
+    task: AbortHandle,
+    interrupt: CancellationToken,
+}
+
+struct Worker {
+    agent: Arc<Agent>,
+    inputs: Inputs,
+    pod: Arc<Pod>,
+    observed: Arc<Observed>,
+    memory: Memory,
+    status: Arc<PodStatus>,
+    reports: watch::Sender<Option<Report>>,
+    /// The last version of the pod that has had its warnings.
+    warned_of: Option<Arc<Pod>>,
+    born: Timestamp,
+
+    tasks: JoinSet<Result<(), Problem>>,
+    running: BTreeMap<Subject, Running>,
+    /// By container id.
+    probes: HashMap<String, Probes>,
+    sources: Arc<PodSources>,
+    volumes: watch::Sender<VolumeState>,
+    keeper: TaskTracker,
+    stop_keeper: CancellationToken,
+}
+
+/// Returns when the pod is gone from the API and nothing of it is left on the node.
+pub async fn run(agent: Arc<Agent>, mut inputs: Inputs, verdict: Option<Problem>) {
+    let pod = inputs.pod.borrow_and_update().clone();
+    let reports = watch::Sender::default();
+    let reporter = report::run(agent.clone(), inputs.pod.clone(), reports.subscribe());
+    let mut worker = Worker {
+        observed: Arc::default(),
+        memory: Memory::default(),
+        status: Arc::new(pod.status.clone()),
+        reports,
+        warned_of: None,
+        born: Timestamp::now(),
+        tasks: JoinSet::new(),
+        running: BTreeMap::new(),
+        probes: HashMap::new(),
+        sources: Arc::new(agent.sources.for_pod(&pod.metadata.namespace)),
+        volumes: watch::Sender::default(),
+        keeper: TaskTracker::new(),
+        stop_keeper: CancellationToken::new(),
+        agent,
+        inputs,
+        pod,
+    };
+    if let Some(verdict) = verdict {
+        worker.condemn(verdict);
+    }
+    tokio::select! {
+        () = worker.work() => {}
+        () = reporter => {}
+    }
+    worker.agent.statuses.lock().remove(&worker.pod.metadata.uid);
+}
+
+impl Worker {
+    async fn work(&mut self) {
+        let (mut volumes, mut network) = (self.volumes.subscribe(), self.agent.network_ready.subscribe());
+        let mut failures = 0;
+        while self.memory.stage != Stage::Erased {
+            let span = tracing::debug_span!("sync", namespace = self.pod.metadata.namespace, pod = self.pod.metadata.name);
+            let wake_at = match self.step().instrument(span).await {
+                Ok(wake_at) => wake_at,
+                Err(error) => {
+                    pause(&format!("observe the pod {}", self.pod.metadata.name), &error, &mut failures).await;
+                    continue;
+                }
+            };
+            failures = 0;
+            let wait = wake_at.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO));
+            tokio::select! {
+                Some(joined) = self.tasks.join_next_with_id() => {
+                    // A task that was replaced has no outcome.
+                    joined.into_iter().for_each(|(task, outcome)| self.finish(task, outcome));
+                }
+                Ok(()) = self.inputs.pod.changed() => {}
+                () = self.inputs.gone.cancelled(), if !self.memory.gone => {}
+                () = self.inputs.wake.notified() => {}
+                _ = volumes.changed() => {}
+                _ = network.changed() => {}
+                () = sleep(wait.unwrap_or_default()), if wait.is_some() => {}
+            }
+        }
+    }
+
+    /// Returns when the next step is due at the latest.
+    async fn step(&mut self) -> Result<Option<Timestamp>> {
+        self.observe().await?;
+        self.pod = self.inputs.pod.borrow_and_update().clone();
+        self.memory.gone = self.inputs.gone.is_cancelled();
+        self.memory.network_ready = *self.agent.network_ready.borrow();
+        self.memory.volumes_ready = self.volumes.borrow().ready;
+        self.update_probes();
+        let now = Timestamp::now();
+        let deadline = self.judge(now);
+        if self.situation(now).is_ending() {
+            self.memory.ending_since.get_or_insert(now);
+        } else {
+            self.supply();
+            self.warn_of_spec();
+        }
+        let plan = plan(self.situation(now));
+        plan.actions.into_iter().for_each(|action| self.start(action));
+        self.report(now);
+        let shown = self.memory.setbacks.values().map(|setback| setback.at + PULL_ERROR_SHOWN).filter(|until| *until > now);
+        Ok(shown.chain(plan.wake_at).chain(deadline).min())
+    }
+
+    fn situation(&self, now: Timestamp) -> Situation<'_> {
+        Situation { pod: &self.pod, observed: &self.observed, memory: &self.memory, now }
+    }
+
+    async fn observe(&mut self) -> Result<()> {
+        let mut observed = self.agent.runtime.observe(&self.pod.metadata.uid, &self.observed).await?;
+        for run in observed.runs.iter_mut().filter(|run| run.state == State::Exited) {
+            let known = self.observed.runs.iter().find(|known| known.id == run.id);
+            if known.is_none_or(|known| known.state != State::Exited) {
+                termination::add_message(&self.agent, &self.pod, run).await;
+            }
+        }
+        self.observed = Arc::new(observed);
+        Ok(())
+    }
+
+    /// Probes each container that runs and whose start is over.
+    fn update_probes(&mut self) {
+        let running = || self.observed.runs.iter().filter(|run| run.state == State::Running);
+        self.probes.retain(|id, _| running().any(|run| run.id == *id));
+        for run in running() {
+            let starting = matches!(self.memory.jobs.get(&Subject::Container(run.name.clone())), Some(Job::Starting { .. }));
+            if !starting
+                && !self.probes.contains_key(&run.id)
+                && let Some(container) = container_named(&self.pod, &run.name)
+            {
+                let probes = Probes::start(&self.executor(), container, run, self.inputs.wake.clone());
+                self.probes.insert(run.id.clone(), probes);
+            }
+        }
+        self.memory.health = self.probes.iter().map(|(id, probes)| (id.clone(), probes.health())).collect();
+    }
+
+    /// Fails a pod that has overstepped a limit. Returns the deadline that is still to come.
+    fn judge(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let situation = self.situation(now);
+        if situation.is_ending() {
+            return None;
+        }
+        let deadline = situation.deadline(self.status.start_time.map_or(now, |start| start.timestamp()));
+        let overfull = self.volumes.borrow().overfull.clone();
+        if let Some(message) = overfull {
+            self.condemn(Problem::new("Evicted", message));
+        } else if deadline.is_some_and(|deadline| deadline <= now) {
+            self.condemn(Problem::new("DeadlineExceeded", "Pod was active on the node longer than its deadline"));
+        }
+        deadline.filter(|deadline| *deadline > now)
+    }
+
+    fn condemn(&mut self, verdict: Problem) {
+        self.agent.events.warning(self.pod.object_reference(), &verdict.reason, &verdict.message);
+        self.memory.verdict = Some(verdict);
+    }
+
+    /// Starts, once, what a pod needs for as long as it lives.
+    fn supply(&mut self) {
+        if self.keeper.is_closed() {
+            return;
+        }
+        self.pod.spec.all_containers().for_each(|container| self.sources.prefetch(&Source::of_environment(container)));
+        let keeper = Keeper {
+            agent: self.agent.clone(),
+            pod: self.inputs.pod.clone(),
+            sources: self.sources.clone(),
+            state: self.volumes.clone(),
+            stop: self.stop_keeper.clone(),
+        };
+        self.keeper.spawn(keeper.run());
+        self.keeper.close();
+    }
+
+    fn warn_of_spec(&mut self) {
+        let before = self.warned_of.replace(self.pod.clone());
+        for notice in notices::about_spec(before.as_deref(), &self.pod, &self.agent.cluster_dns) {
+            self.agent.events.warning(notice.about, notice.reason, notice.message);
+        }
+    }
+
+    fn report(&mut self, now: Timestamp) {
+        if self.memory.gone {
+            return;
+        }
+        let host = Host { address: &self.agent.address, runtime: self.agent.runtime_name() };
+        let status = Arc::new(status::status(self.situation(now), &host, &self.status));
+        for notice in notices::about_status(&self.pod, &self.status, &status) {
+            self.agent.events.warning(notice.about, notice.reason, notice.message);
+        }
+        if status.phase == "Running" && self.status.phase != "Running" {
+            self.agent.metrics.pod_start_seconds.observe(now.duration_since(self.born).as_secs_f64());
+        }
+        self.agent.statuses.lock().insert(self.pod.metadata.uid.clone(), status.clone());
+        let report = Some(Report { status: status.clone(), released: self.memory.stage >= Stage::Released });
+        self.reports.send_if_modified(|last| std::mem::replace(last, report.clone()) != report);
+        self.status = status;
+    }
+
+    fn executor(&self) -> Executor {
+        Executor {
+            agent: self.agent.clone(),
+            pod: self.pod.clone(),
+            observed: self.observed.clone(),
+            sources: self.sources.clone(),
+            interrupt: CancellationToken::new(),
+        }
+    }
+
+    fn start(&mut self, action: Action) {
+        let subject = action.subject();
+        if let Action::Interrupt { .. } = action {
+            return self.running.get(&subject).iter().for_each(|running| running.interrupt.cancel());
+        }
+        tracing::debug!(?action, "starting");
+        // Nothing may write to a volume while it is taken down.
+        let keeper = (action == Action::Release).then(|| {
+            self.stop_keeper.cancel();
+            self.keeper.close();
+            self.keeper.clone()
+        });
+        let (executor, chosen) = (self.executor(), action.clone());
+        let interrupt = executor.interrupt.clone();
+        let task = self.tasks.spawn(
+            async move {
+                if let Some(keeper) = keeper {
+                    keeper.wait().await;
+                }
+                executor.execute(chosen).await
+            }
+            .in_current_span(),
+        );
+        self.memory.jobs.insert(subject.clone(), action.job());
+        if let Some(replaced) = self.running.insert(subject, Running { action, task, interrupt }) {
+            replaced.task.abort();
+        }
+    }
+
+    fn finish(&mut self, task: Id, outcome: Result<(), Problem>) {
+        let Some((subject, Running { action, .. })) = self.running.extract_if(.., |_, it| it.task.id() == task).next() else {
+            return;
+        };
+        self.memory.jobs.remove(&subject);
+        let job = action.job();
+        let before = self.memory.setbacks.get(&subject).filter(|setback| setback.job.is_like(&job)).map(|it| it.count);
+        if let Err(problem) = outcome {
+            tracing::info!(pod = self.pod.metadata.name, problem.reason, "{}", problem.message);
+            self.agent.metrics.failed_actions.inc();
+            let count = before.unwrap_or(0).saturating_add(1);
+            let wait = match problem.reason.as_str() {
+                "ErrImagePull" => backoff::doubling(count, backoff::FIRST, backoff::LONGEST),
+                _ => backoff::doubling(count, FIRST_RETRY, LONGEST_RETRY),
+            };
+            let at = Timestamp::now();
+            self.memory.setbacks.insert(subject, Setback { job, problem, count, at, retry_at: at + wait });
+            return;
+        }
+        if before.is_some() {
+            self.memory.setbacks.remove(&subject);
+        }
+        match action {
+            Action::StopSandbox { id } => {
+                let sandboxes = &mut Arc::make_mut(&mut self.observed).sandboxes;
+                sandboxes.iter_mut().filter(|sandbox| sandbox.id == id).for_each(|sandbox| sandbox.released = true);
+            }
+            Action::Release => self.memory.stage = Stage::Released,
+            Action::Erase => self.memory.stage = Stage::Erased,
+            _ => {}
+        }
+    }
+}
