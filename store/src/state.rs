@@ -133,7 +133,11 @@ impl State {
         let (sender, fate) = oneshot::channel();
         let mut waiting = self.waiting.lock();
         waiting.retain(|_, (_, sender)| !sender.is_closed());
-        waiting.insert(batch, (leader, sender));
+        if self.progress().applied.is_some_and(|applied| leader < applied.leader_id) {
+            sender.send(Fate::Void).ok();
+        } else {
+            waiting.insert(batch, (leader, sender));
+        }
         fate
     }
 

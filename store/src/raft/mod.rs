@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keelson_proto_peer::Seat;
-use openraft::{Config, SnapshotPolicy, alias};
+use openraft::type_config::alias;
+use openraft::{Config, SnapshotPolicy};
 
 pub use machine::{Image, Machine, snapshot_of};
 pub use network::{ADDRESSEE, Lane, MAX_PEER_MESSAGE_BYTES, PeerClient, Peers, addressee, connect};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use keelson_process::Connector;
 use keelson_proto_peer::{self as wire, Seat, peer_client};
-use openraft::alias::SnapshotOf;
+use openraft::type_config::alias::SnapshotOf;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
