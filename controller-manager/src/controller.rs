@@ -1,0 +1,85 @@
+//! What all controllers have in common.
+
+use std::fmt::Display;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use keelson_client::{Caches, Client, Key, Queue, Subscription};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use tracing::Instrument;
+
+use crate::inventory::Inventory;
+
+/// On success, how soon to look at the key again even if nothing changes.
+pub type Outcome = anyhow::Result<Option<Duration>>;
+
+pub type Reconciles = Family<[(&'static str, &'static str); 2], Counter>;
+
+pub struct Context {
+    /// The manager's own identity, which may list and watch everything, and write next to nothing.
+    pub client: Client,
+    pub caches: Caches,
+    pub inventory: Inventory,
+}
+
+impl Context {
+    pub fn acting_as(&self, service_account: &str) -> Client {
+        self.client.as_service_account(Key::new("kube-system", service_account))
+    }
+}
+
+/// It is built once, so a standby's caches are warm, and gets a new queue for each term as leader.
+pub trait Controller: Send + Sync + 'static {
+    type Key: Clone + Ord + Hash + Display + Send + Sync + 'static;
+
+    const NAME: &'static str;
+    /// How many keys are reconciled at once.
+    const WORKERS: usize = 8;
+
+    /// Makes each change in a cache add the keys that it concerns.
+    fn subscribe(&self, queue: &Queue<Self::Key>) -> Vec<Subscription>;
+
+    /// Adds keys from any other source, for the length of a term.
+    fn follow(&self, _queue: &Queue<Self::Key>) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+
+    fn reconcile(&self, key: &Self::Key) -> impl Future<Output = Outcome> + Send;
+}
+
+/// A controller of any type.
+pub trait Runnable {
+    /// Works until it is dropped.
+    fn run(self: Arc<Self>, reconciles: Reconciles) -> BoxFuture<'static, ()>;
+}
+
+impl<C: Controller> Runnable for C {
+    fn run(self: Arc<Self>, reconciles: Reconciles) -> BoxFuture<'static, ()> {
+        let [succeeded, failed] = ["success", "error"]
+            .map(|result| reconciles.get_or_create(&[("controller", C::NAME), ("result", result)]).clone());
+        let work = async move {
+            let (controller, succeeded, failed, queue) = (&*self, &succeeded, &failed, Queue::new());
+            let _subscriptions = controller.subscribe(&queue);
+            let reconcile = |key: C::Key| async move {
+                let span = tracing::debug_span!(parent: None, "reconcile", controller = C::NAME, %key);
+                let outcome = controller.reconcile(&key).instrument(span).await;
+                if outcome.is_ok() { succeeded } else { failed }.inc();
+                outcome.map_err(|error| format!("{}: {error:#}", C::NAME))
+            };
+            tokio::join!(controller.follow(&queue), queue.work(C::WORKERS, reconcile));
+        };
+        work.boxed()
+    }
+}
+
+/// For a create: in a namespace that is going or gone there is nothing to make, and nothing to try again.
+pub fn unless_namespace_ends<T>(outcome: keelson_client::Result<T>) -> keelson_client::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.is_namespace_terminating() || error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}

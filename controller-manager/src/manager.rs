@@ -1,0 +1,88 @@
+//! Builds the controllers, and runs them while this process leads.
+
+use std::sync::Arc;
+
+use keelson_client::{Caches, Election, Key};
+use keelson_process::Process;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::task::JoinSet;
+
+use crate::aggregation::Aggregation;
+use crate::controller::{Context, Reconciles, Runnable};
+use crate::deployment::Deployments;
+use crate::garbage::GarbageCollector;
+use crate::inventory::Inventory;
+use crate::namespace::Namespaces;
+use crate::node_taints::NodeTaints;
+use crate::pod_ranges::{PodRanges, Pool};
+use crate::replica_set::ReplicaSets;
+use crate::root_ca::RootCa;
+use crate::service_account::DefaultAccounts;
+use crate::{Args, PROGRAM};
+
+const DEFAULT_PORT: u16 = 10257;
+const LEASE: &str = "kube-controller-manager";
+
+fn controllers(args: &Args, context: &Context) -> anyhow::Result<Vec<Arc<dyn Runnable>>> {
+    let mut all: Vec<Arc<dyn Runnable>> = vec![
+        Arc::new(Deployments::new(context)),
+        Arc::new(ReplicaSets::new(context)),
+        Arc::new(GarbageCollector::new(context)),
+        Arc::new(Namespaces::new(context)),
+        Arc::new(DefaultAccounts::new(context)),
+        Arc::new(RootCa::new(context, &args.root_ca_file)?),
+        Arc::new(NodeTaints::new(context)),
+        Arc::new(Aggregation::new(context)),
+    ];
+    if let Some(range) = args.cluster_cidr {
+        all.push(Arc::new(PodRanges::new(context, Pool::new(range, args.node_cidr_mask_size)?)));
+    }
+    Ok(all)
+}
+
+pub async fn run(args: &Args, process: Process) -> anyhow::Result<()> {
+    let client = args.client.client(PROGRAM)?;
+    let election = Election::new(&client, Key::new("kube-system", LEASE));
+    let context = Context { caches: Caches::new(client.clone()), inventory: Inventory::start(&client), client };
+    let controllers = controllers(args, &context)?;
+    let listener = args.serving.bind(DEFAULT_PORT).await?;
+
+    let reconciles = process.register("controller_reconciles", "Reconciliations of one key", Reconciles::default());
+    let leaders = Family::<[(&str, &str); 1], Gauge>::default();
+    let leaders = process.register("leader_election_master_status", "Whether this process leads", leaders);
+    let leading = leaders.get_or_create(&[("name", LEASE)]).clone();
+
+    let lead = async || {
+        // What the last leader made must count, or we would make it again.
+        context.caches.catch_up().await;
+        let _leading = Raised::new(&leading);
+        let running: JoinSet<()> =
+            controllers.iter().map(|controller| controller.clone().run(reconciles.clone())).collect();
+        running.join_all().await;
+    };
+    let shutdown = process.shutdown();
+    let control = async {
+        shutdown.run_until_cancelled(context.caches.synced()).await;
+        process.set_ready(true);
+        election.run(&shutdown, &lead).await;
+    };
+    tokio::join!(listener.serve(process.routes(), process.shutdown()), control);
+    Ok(())
+}
+
+/// Holds a gauge at one for as long as it lives.
+struct Raised<'a>(&'a Gauge);
+
+impl<'a> Raised<'a> {
+    fn new(gauge: &'a Gauge) -> Self {
+        gauge.set(1);
+        Self(gauge)
+    }
+}
+
+impl Drop for Raised<'_> {
+    fn drop(&mut self) {
+        self.0.set(0);
+    }
+}

@@ -1,0 +1,127 @@
+//! Keeps each ReplicaSet's number of pods.
+
+mod plan;
+mod status;
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use keelson_api::apps::ReplicaSet;
+use keelson_api::core::Pod;
+use keelson_api::meta::LabelSelector;
+use keelson_api::{Resource, Time};
+use keelson_client::{Api, Cache, Key, Queue, Recorder, Result, ResultExt, Subscription, delete_exactly};
+
+use self::plan::Plan;
+use crate::controller::{Context, Controller, Outcome, unless_namespace_ends};
+use crate::ownership::{Dependents, Owner};
+
+const ACCOUNT: &str = "replicaset-controller";
+/// The most pods of one ReplicaSet that are being created or deleted at once.
+const MAX_BATCH: usize = 32;
+
+impl Owner for ReplicaSet {
+    fn selector(&self) -> Option<&LabelSelector> {
+        self.spec.selector.as_deref()
+    }
+}
+
+pub struct ReplicaSets {
+    sets: Cache<ReplicaSet>,
+    pods: Dependents<Pod>,
+    set_api: Api<ReplicaSet>,
+    pod_api: Api<Pod>,
+    recorder: Recorder,
+}
+
+impl Controller for ReplicaSets {
+    type Key = Key;
+
+    const NAME: &'static str = "replicaset";
+
+    fn subscribe(&self, queue: &Queue<Key>) -> Vec<Subscription> {
+        vec![self.sets.feed(queue, |set| [Key::of(set)]), self.pods.feed(queue, &self.sets)]
+    }
+
+    async fn reconcile(&self, key: &Key) -> Outcome {
+        let Some(set) = self.sets.get(key) else { return Ok(None) };
+        let pods = self.pods.claim((&self.set_api, &*set), &self.pod_api, plan::is_active).await?;
+        let (pause, failure) = match plan::plan(&set, &pods, Time::now()) {
+            Plan::Rest => (None, None),
+            Plan::Wait(pause) => (Some(pause), None),
+            Plan::Create(count) => {
+                (None, self.create_pods(&set, count).await.err().map(|error| ("FailedCreate", error)))
+            }
+            Plan::Delete(pods) => {
+                (None, self.delete_pods(&set, &pods).await.err().map(|error| ("FailedDelete", error)))
+            }
+        };
+
+        // Counted after the writes, so a status that has observed a generation also shows what was done about it.
+        let stated = failure.as_ref().map(|(reason, error)| (*reason, error.to_string()));
+        let (status, ripens_in) = status::status(&set, &self.pods.of(&set.metadata), stated, Time::now());
+        if status != set.status {
+            let updated = ReplicaSet { status, ..ReplicaSet::clone(&set) };
+            self.sets.settle(self.set_api.update_status(&updated).await).await.optional()?;
+        }
+        failure.map_or(Ok(pause.into_iter().chain(ripens_in).min()), |(_, error)| Err(error.into()))
+    }
+}
+
+impl ReplicaSets {
+    pub fn new(context: &Context) -> Self {
+        let client = context.acting_as(ACCOUNT);
+        Self {
+            sets: context.caches.of(),
+            pods: Dependents::new(context.caches.of()),
+            set_api: client.api(),
+            pod_api: client.api(),
+            recorder: Recorder::new(&client, ACCOUNT, ""),
+        }
+    }
+
+    /// Batches start at one pod and double, so a template that is refused costs one request and not hundreds.
+    async fn create_pods(&self, set: &ReplicaSet, mut count: usize) -> Result<()> {
+        let (pod, mut batch) = (plan::new_pod(set), 1);
+        while count > 0 {
+            let outcomes = join_all((0..batch).map(|_| self.create_pod(set, &pod))).await;
+            if outcomes.into_iter().collect::<Result<Vec<_>>>()?.contains(&false) {
+                break;
+            }
+            count -= batch;
+            batch = (batch * 2).min(MAX_BATCH).min(count);
+        }
+        Ok(())
+    }
+
+    /// False if the namespace takes no more.
+    async fn create_pod(&self, set: &ReplicaSet, pod: &Pod) -> Result<bool> {
+        let outcome = unless_namespace_ends(self.pods.cache.settle(self.pod_api.create(pod).await).await);
+        let about = set.object_reference();
+        match &outcome {
+            Ok(Some(pod)) => {
+                self.recorder.normal(about, "SuccessfulCreate", format!("Created pod: {}", pod.metadata.name))
+            }
+            Ok(None) => {}
+            Err(error) => self.recorder.warning(about, "FailedCreate", format!("Error creating: {error}")),
+        }
+        outcome.map(|created| created.is_some())
+    }
+
+    async fn delete_pods(&self, set: &ReplicaSet, pods: &[Arc<Pod>]) -> Result<()> {
+        for batch in pods.chunks(MAX_BATCH) {
+            join_all(batch.iter().map(|pod| self.delete_pod(set, pod))).await.into_iter().collect::<Result<()>>()?;
+        }
+        Ok(())
+    }
+
+    async fn delete_pod(&self, set: &ReplicaSet, pod: &Pod) -> Result<()> {
+        let outcome = self.pod_api.delete(&Key::of(pod), &delete_exactly(&pod.metadata)).await.optional().map(drop);
+        let (outcome, about) = (self.pods.cache.settle_deletion(pod, outcome).await, set.object_reference());
+        match &outcome {
+            Ok(()) => self.recorder.normal(about, "SuccessfulDelete", format!("Deleted pod: {}", pod.metadata.name)),
+            Err(error) => self.recorder.warning(about, "FailedDelete", format!("Error deleting: {error}")),
+        }
+        outcome
+    }
+}
