@@ -91,7 +91,8 @@ enum Watched {
 
 impl Watched {
     async fn read(&self) -> Option<Data> {
-        let bytes = |map: &BTreeMap<String, keelson_api::Bytes>| map.iter().map(|(k, v)| (k.clone(), v.0.clone())).collect();
+        let bytes =
+            |map: &BTreeMap<String, keelson_api::Bytes>| map.iter().map(|(k, v)| (k.clone(), v.0.clone())).collect();
         match self {
             Self::ConfigMap(cache) => {
                 cache.synced().await;
@@ -122,7 +123,12 @@ impl Sources {
     }
 
     pub fn for_pod(&self, namespace: &str) -> PodSources {
-        PodSources { all: self.clone(), namespace: namespace.to_owned(), held: Mutex::default(), changed: Arc::default() }
+        PodSources {
+            all: self.clone(),
+            namespace: namespace.to_owned(),
+            held: Mutex::default(),
+            changed: Arc::default(),
+        }
     }
 
     fn watch(&self, namespace: &str, source: &Source) -> Arc<Watched> {

@@ -122,7 +122,8 @@ mod tests {
 
     #[test]
     fn each_policy_has_its_resolver() {
-        let node = "\u{feff}nameserver 192.0.2.1 # ours\r\nsearch old\r\nsearch lan. .\r\n; options no\r\noptions edns0\r\n";
+        let node =
+            "\u{feff}nameserver 192.0.2.1 # ours\r\nsearch old\r\nsearch lan. .\r\n; options no\r\noptions edns0\r\n";
         let cluster = ClusterDns { servers: vec!["10.96.0.10".parse().unwrap()], domain: "c.l".into() };
         let own = json!({"nameservers": ["10.96.0.10", "192.0.2.9"], "options": [{"name": "ndots", "value": "2"}]});
         for (spec, expected) in [

@@ -55,7 +55,8 @@ fn value_from(
 
 fn text(value: &[u8], key: &str, source: &Source) -> Result<String> {
     let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
-    text.map(str::to_owned).with_context(|| format!("the key {key} of {source} is not text, so it cannot be a variable"))
+    text.map(str::to_owned)
+        .with_context(|| format!("the key {key} of {source} is not text, so it cannot be a variable"))
 }
 
 /// Replaces `$(NAME)` where the name is defined, and `$$` by `$`. All else stays as it is.
@@ -84,7 +85,8 @@ pub fn service_links(pod: &Pod, services: &[Arc<Service>]) -> Env {
     let mut env = Env::new();
     for service in services.iter().filter(is_api).chain(services.iter().filter(is_near)) {
         let Ok(address) = service.spec.cluster_ip.parse::<std::net::IpAddr>() else { continue };
-        let mut set = |suffix: &str, value: String| env.insert(shout(&format!("{}_{suffix}", service.metadata.name)), value);
+        let mut set =
+            |suffix: &str, value: String| env.insert(shout(&format!("{}_{suffix}", service.metadata.name)), value);
         set("SERVICE_HOST", address.to_string());
         for (index, port) in service.spec.ports.iter().enumerate() {
             let (number, protocol) = (port.port, port.protocol.to_ascii_lowercase());
@@ -96,7 +98,12 @@ pub fn service_links(pod: &Pod, services: &[Arc<Service>]) -> Env {
             if !port.name.is_empty() {
                 set(&format!("SERVICE_PORT_{}", port.name), number.to_string());
             }
-            let parts = [("", url), ("_PROTO", protocol.clone()), ("_PORT", number.to_string()), ("_ADDR", address.to_string())];
+            let parts = [
+                ("", url),
+                ("_PROTO", protocol.clone()),
+                ("_PORT", number.to_string()),
+                ("_ADDR", address.to_string()),
+            ];
             for (part, value) in parts {
                 set(&format!("PORT_{number}_{protocol}{part}"), value);
             }

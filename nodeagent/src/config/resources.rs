@@ -84,7 +84,8 @@ pub fn oom_score(pod: &Pod, container: &Container, node_memory_bytes: i64) -> i6
         Qos::Burstable => {
             // A sidecar is never killed before all that it serves.
             let served = pod.spec.containers.iter().map(request).min().filter(|_| container.is_sidecar());
-            let thousandths = request(container).max(served.unwrap_or(0)).saturating_mul(1000) / node_memory_bytes.max(1);
+            let thousandths =
+                request(container).max(served.unwrap_or(0)).saturating_mul(1000) / node_memory_bytes.max(1);
             (1000 - thousandths).clamp(1000 + OOM_SCORE_GUARANTEED, OOM_SCORE_BEST_EFFORT - 1)
         }
     }

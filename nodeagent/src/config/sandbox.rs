@@ -47,13 +47,15 @@ pub fn config(pod: &Pod, attempt: u32, around: Surroundings<'_>) -> Result<cri::
 
 pub fn labels(pod: &Pod) -> BTreeMap<String, String> {
     let metadata = &pod.metadata;
-    let labels = [(keys::POD_NAMESPACE, &metadata.namespace), (keys::POD_NAME, &metadata.name), (keys::POD_UID, &metadata.uid)];
+    let labels =
+        [(keys::POD_NAMESPACE, &metadata.namespace), (keys::POD_NAME, &metadata.name), (keys::POD_UID, &metadata.uid)];
     labels.map(|(key, value)| (key.to_owned(), value.clone())).into()
 }
 
 /// The node's ports that lead to the pod for as long as it runs.
 pub fn host_ports(pod: &Pod) -> impl Iterator<Item = cri::PortMapping> {
-    let lasting = pod.spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&pod.spec.containers);
+    let lasting =
+        pod.spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&pod.spec.containers);
     lasting.flat_map(|container| &container.ports).filter(|port| port.host_port != 0).map(|port| cri::PortMapping {
         protocol: cri::Protocol::from_str_name(&port.protocol).unwrap_or_default().into(),
         container_port: port.container_port,

@@ -138,9 +138,13 @@ mod tests {
     #[test]
     fn the_container_overrides_its_pod() {
         let local = json!({"type": "Localhost", "localhostProfile": "a.json"});
-        let shared = json!({"runAsUser": 1, "runAsGroup": 2, "fsGroup": 3, "supplementalGroups": [4], "seccompProfile": local});
+        let shared =
+            json!({"runAsUser": 1, "runAsGroup": 2, "fsGroup": 3, "supplementalGroups": [4], "seccompProfile": local});
         let got = context(shared, json!({"runAsUser": 5, "allowPrivilegeEscalation": false}), Some(9), "").unwrap();
-        assert_eq!((got.run_as_user, got.run_as_group, got.supplemental_groups), (number(Some(5)), number(Some(2)), vec![3, 4]));
+        assert_eq!(
+            (got.run_as_user, got.run_as_group, got.supplemental_groups),
+            (number(Some(5)), number(Some(2)), vec![3, 4])
+        );
         assert_eq!((got.no_new_privs, got.seccomp.unwrap().localhost_ref.as_str()), (true, "/profiles/a.json"));
     }
 

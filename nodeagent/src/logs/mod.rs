@@ -30,7 +30,8 @@ pub async fn rotate(agent: &Agent) {
             let status = &pod.status;
             let all = status.init_container_statuses.iter().chain(&status.container_statuses);
             for container in all.chain(&status.ephemeral_container_statuses).filter(|it| it.state.running.is_some()) {
-                let log = agent.folders.pod_logs(&pod).join(format!("{}/{}.log", container.name, container.restart_count));
+                let log =
+                    agent.folders.pod_logs(&pod).join(format!("{}/{}.log", container.name, container.restart_count));
                 if let Some((_, id)) = container.container_id.split_once("://").filter(|_| is_full(&log))
                     && let Err(error) = rotate_one(agent, id, &log).await
                 {

@@ -53,7 +53,8 @@ impl Reader {
             }
             let whole = self.pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
             self.pending[..whole].split(|byte| *byte == b'\n').for_each(|line| self.renderer.render(line, &mut out));
-            self.pending.drain(..if self.pending.len() - whole > MAX_RECORD_BYTES { self.pending.len() } else { whole });
+            self.pending
+                .drain(..if self.pending.len() - whole > MAX_RECORD_BYTES { self.pending.len() } else { whole });
         }
         Ok(out)
     }
@@ -155,7 +156,8 @@ mod tests {
     #[test]
     fn a_tail_is_right_wherever_the_chunks_fall() {
         let lines: Vec<String> = (0..400).map(|number| format!("{}\n", "x".repeat(number * 37 % 1009))).collect();
-        let record = |line: &String| format!("2030-01-01T00:00:00Z stdout P {}\n2030-01-01T00:00:00Z stdout F \n", line.trim());
+        let record =
+            |line: &String| format!("2030-01-01T00:00:00Z stdout P {}\n2030-01-01T00:00:00Z stdout F \n", line.trim());
         let log: String = lines.iter().map(record).collect();
         for count in (0..=400).step_by(20) {
             assert_eq!(select(&log, tail(count as u64)), lines[400 - count..].concat(), "{count}");

@@ -26,7 +26,8 @@ pub async fn configure(folder: &Path, range: Ipv4Net, node: Ipv4Addr) -> Result<
 
 /// Pods' packets cross the node's link as they are, so they must fit it.
 fn mtu(links: &Value, node: Ipv4Addr) -> Option<u64> {
-    let has_address = |link: &&Value| link["addr_info"].as_array().into_iter().flatten().any(|it| it["local"] == node.to_string());
+    let has_address =
+        |link: &&Value| link["addr_info"].as_array().into_iter().flatten().any(|it| it["local"] == node.to_string());
     // Loopback's is more than a bridge takes.
     links.as_array()?.iter().find(has_address)?["mtu"].as_u64().map(|mtu| mtu.min(u16::MAX.into()))
 }

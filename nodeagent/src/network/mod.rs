@@ -51,12 +51,17 @@ pub async fn configure(agent: &Agent) -> bool {
 }
 
 async fn try_configure(agent: &Agent) -> Result<()> {
-    let (options, cni, masquerade) = (&agent.options, is_ours(agent, NetworkPart::Cni), is_ours(agent, NetworkPart::Masquerade));
+    let (options, cni, masquerade) =
+        (&agent.options, is_ours(agent, NetworkPart::Cni), is_ours(agent, NetworkPart::Masquerade));
     if !cni && !masquerade {
         return Ok(());
     }
     let range = agent.node().as_deref().and_then(pod_range).context("the node has no IPv4 podCIDR yet")?;
-    ensure!(options.cluster_cidr.contains(&range), "the podCIDR {range} is outside --cluster-cidr {}", options.cluster_cidr);
+    ensure!(
+        options.cluster_cidr.contains(&range),
+        "the podCIDR {range} is outside --cluster-cidr {}",
+        options.cluster_cidr
+    );
     if masquerade {
         tool("nft", &["-f", "-"], &masquerade::rules(range, options.cluster_cidr)).await?;
     }

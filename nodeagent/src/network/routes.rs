@@ -46,7 +46,8 @@ pub async fn maintain(agent: &Agent) {
 }
 
 async fn apply(wanted: &Routes) -> Result<()> {
-    let listed: Vec<Value> = serde_json::from_slice(&tool("ip", &["-json", "route", "show", "proto", PROTOCOL], "").await?)?;
+    let listed: Vec<Value> =
+        serde_json::from_slice(&tool("ip", &["-json", "route", "show", "proto", PROTOCOL], "").await?)?;
     let parse = |route: &Value| Some((route["dst"].as_str()?.parse().ok()?, route["gateway"].as_str()?.parse().ok()?));
     let script = commands(&listed.iter().filter_map(parse).collect(), wanted);
     if !script.is_empty() {
@@ -95,7 +96,8 @@ mod tests {
             let status = json!({"addresses": [{"type": "InternalIP", "address": address}]});
             Arc::new(object(json!({"metadata": {"name": name}, "spec": {"podCIDR": range}, "status": status})))
         });
-        let present = [(1, 2), (2, 3), (7, 7)].map(|(range, host)| (format!("10.244.{range}.0/24").parse().unwrap(), [192, 0, 2, host].into()));
+        let present = [(1, 2), (2, 3), (7, 7)]
+            .map(|(range, host)| (format!("10.244.{range}.0/24").parse().unwrap(), [192, 0, 2, host].into()));
         assert_eq!(
             commands(&present.into(), &wanted(&nodes, "own", "10.244.0.0/16".parse().unwrap())),
             "route delete 10.244.7.0/24 proto 107\nroute replace 10.244.2.0/24 via 192.0.2.9 proto 107\n"

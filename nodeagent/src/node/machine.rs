@@ -34,7 +34,8 @@ pub struct Pressure {
 impl Machine {
     /// `root` is on the disk that pods use.
     pub fn inspect(root: &Path, max_pods: u16) -> Result<Self> {
-        let cores = read("/proc/stat")?.lines().filter(|line| line.starts_with("cpu") && !line.starts_with("cpu ")).count();
+        let cores =
+            read("/proc/stat")?.lines().filter(|line| line.starts_with("cpu") && !line.starts_with("cpu ")).count();
         let disk = statvfs(root).with_context(|| format!("measure the disk of {}", root.display()))?;
         let capacity = [
             ("cpu", Quantity::from_value(cores.try_into()?)),
@@ -57,7 +58,11 @@ impl Machine {
             architecture: architecture(std::env::consts::ARCH).to_owned(),
             ..NodeSystemInfo::default()
         };
-        Ok(Self { capacity: capacity.map(|(name, amount)| (name.to_owned(), amount)).into(), info, root: root.to_owned() })
+        Ok(Self {
+            capacity: capacity.map(|(name, amount)| (name.to_owned(), amount)).into(),
+            info,
+            root: root.to_owned(),
+        })
     }
 
     /// Capacity, less what is reserved and the margins.
@@ -68,7 +73,7 @@ impl Machine {
         for (name, amount) in reserved.cloned().chain(margins) {
             let rest = left.entry(name.clone()).or_default();
             ensure!(amount < *rest, "the reservations leave no {name} for pods: the node has {}", self.capacity[&name]);
-            *rest -= amount;
+            *rest = *rest - amount;
         }
         Ok(left)
     }

@@ -93,7 +93,11 @@ async fn write_status(agent: &Agent, report: &Report, heartbeat_due: bool) -> Re
     if status::is_ready(&node.status) != status::is_ready(&stored.status) {
         let reason = if report.is_ready() { "NodeReady" } else { "NodeNotReady" };
         tracing::info!(problem = report.problem, "{reason}");
-        agent.events.normal(node.object_reference(), reason, format!("Node {} status is now: {reason}", node.metadata.name));
+        agent.events.normal(
+            node.object_reference(),
+            reason,
+            format!("Node {} status is now: {reason}", node.metadata.name),
+        );
     }
     Ok(true)
 }
@@ -122,7 +126,8 @@ async fn renew(agent: &Agent, api: &Api<Lease>, node: &Node, held: Option<Lease>
     let key = Key::new(LEASE_NAMESPACE, &node.metadata.name);
     let stored = if held.is_some() { held } else { api.get(&key).await.optional()? };
     let exists = stored.is_some();
-    let mut lease = stored.unwrap_or_else(|| Lease { metadata: ObjectMeta::named(&key.namespace, &key.name), ..Lease::default() });
+    let mut lease =
+        stored.unwrap_or_else(|| Lease { metadata: ObjectMeta::named(&key.namespace, &key.name), ..Lease::default() });
     lease.metadata.managed_fields.clear();
     let owner = OwnerReference { controller: None, block_owner_deletion: None, ..node.controller_reference() };
     lease.metadata.owner_references = vec![owner];

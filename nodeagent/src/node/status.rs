@@ -31,7 +31,8 @@ impl Report {
         report.facts.capacity = agent.machine.capacity.clone();
         report.facts.allocatable = agent.allocatable.clone();
         report.facts.node_info = agent.machine.info.clone();
-        report.facts.addresses = vec![address("InternalIP", &agent.address), address("Hostname", &agent.options.node_name)];
+        report.facts.addresses =
+            vec![address("InternalIP", &agent.address), address("Hostname", &agent.options.node_name)];
         report.facts.daemon_endpoints.kubelet_endpoint.port = agent.port.into();
         report.problem = report.check(agent, limit).await.err().map(|error| format!("{error:#}"));
         report
@@ -41,7 +42,8 @@ impl Report {
         self.pressure = agent.machine.pressure()?;
         let conditions = agent.runtime.conditions(limit).await?;
         let version = agent.runtime.version().await?;
-        self.facts.node_info.container_runtime_version = format!("{}://{}", version.runtime_name, version.runtime_version);
+        self.facts.node_info.container_runtime_version =
+            format!("{}://{}", version.runtime_name, version.runtime_version);
         let images = agent.runtime.list_images().await?.into_iter().map(|mut image| {
             image.repo_digests.sort();
             image.repo_tags.sort();
@@ -68,7 +70,8 @@ impl Report {
 /// Equals `stored` if nothing has changed.
 pub fn status(stored: &NodeStatus, report: &Report, now: Time) -> NodeStatus {
     let facts = report.facts.clone();
-    let mut status = NodeStatus { addresses: facts.addresses, daemon_endpoints: facts.daemon_endpoints, ..stored.clone() };
+    let mut status =
+        NodeStatus { addresses: facts.addresses, daemon_endpoints: facts.daemon_endpoints, ..stored.clone() };
     // Extended resources are advertised by others, and all of each is allocatable.
     status.capacity.retain(|name, _| name.contains('/'));
     status.allocatable = status.capacity.clone().into_iter().chain(facts.allocatable).collect();
@@ -82,7 +85,11 @@ pub fn status(stored: &NodeStatus, report: &Report, now: Time) -> NodeStatus {
 
     let Pressure { memory, disk, pids } = report.pressure;
     let short = |holds, what, reasons: [&'static str; 2]| {
-        (holds, reasons[usize::from(holds)], format!("the node has {} {what}", if holds { "too little" } else { "enough" }))
+        (
+            holds,
+            reasons[usize::from(holds)],
+            format!("the node has {} {what}", if holds { "too little" } else { "enough" }),
+        )
     };
     let ready = match &report.problem {
         None => (true, "KubeletReady", "the node can run pods".to_owned()),

@@ -1,8 +1,8 @@
 //! Whether the node takes a pod. The scheduler may have been bypassed, or have decided from an older view.
 
-use keelson_api::core::{Node, Pod};
+use keelson_api::core::{Node, NodeSelectorRequirement, NodeSelectorTerm, Pod};
 use keelson_api::pod::Resources;
-use keelson_api::{Quantity, node_selector};
+use keelson_api::{Quantity, Requirement};
 use keelson_proto_cri::PortMapping;
 
 use super::situation::Problem;
@@ -44,7 +44,8 @@ fn supported(pod: &Pod) -> Result<(), Problem> {
         if !SAFE_SYSCTLS.contains(&name.as_str()) {
             return refuse("SysctlForbidden", format!("the sysctl {name:?} is not one of the safe ones"));
         }
-        if if name.starts_with("net.") { pod.spec.host_network } else { pod.spec.host_ipc } {
+        let shared = if name.starts_with("net.") { pod.spec.host_network } else { pod.spec.host_ipc };
+        if shared {
             return refuse("SysctlForbidden", format!("the sysctl {name:?} would change the node's own namespace"));
         }
     }
@@ -52,13 +53,29 @@ fn supported(pod: &Pod) -> Result<(), Problem> {
 }
 
 fn placed(pod: &Pod, node: &Node) -> Result<(), Problem> {
-    if !node_selector::selects(&pod.spec, node) {
+    let affinity = pod.spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
+    let required = affinity.and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
+    let selected = pod.spec.node_selector.iter().all(|(key, value)| node.metadata.labels.get(key) == Some(value))
+        && required.is_none_or(|any| any.node_selector_terms.iter().any(|term| meets(node, term)));
+    if !selected {
         return refuse("NodeAffinity", "the node does not match its node selector or affinity".to_owned());
     }
     match node.spec.taints.iter().find(|taint| taint.effect == "NoExecute" && !pod.spec.tolerates(taint)) {
         Some(taint) => refuse("TaintToleration", format!("it does not tolerate the node's taint {}", taint.key)),
         None => Ok(()),
     }
+}
+
+/// An empty term is met by no node. The only field that a term can name is the node's name.
+fn meets(node: &Node, term: &NodeSelectorTerm) -> bool {
+    let admits = |NodeSelectorRequirement { key, operator, values }: &_, value: Option<&String>| {
+        let requirement =
+            operator.parse().map(|operator| Requirement { key: key.clone(), operator, values: values.clone() });
+        requirement.is_ok_and(|requirement| requirement.admits(value.map(String::as_str)))
+    };
+    *term != NodeSelectorTerm::default()
+        && term.match_expressions.iter().all(|stated| admits(stated, node.metadata.labels.get(&stated.key)))
+        && term.match_fields.iter().all(|stated| admits(stated, Some(&node.metadata.name)))
 }
 
 fn fits(pod: &Pod, allocatable: &Resources, others: &[&Pod]) -> Result<(), Problem> {
@@ -70,10 +87,14 @@ fn fits(pod: &Pod, allocatable: &Resources, others: &[&Pod]) -> Result<(), Probl
     for (name, asked) in needs(pod).filter(|(_, asked)| !asked.is_zero()) {
         let [used, all] = [&used, allocatable].map(|amounts| amounts.get(&name).copied().unwrap_or_default());
         if used + asked > all {
-            return refuse(&format!("OutOf{name}"), format!("it asks for {asked} {name}, and {used} of {all} is in use"));
+            return refuse(
+                &format!("OutOf{name}"),
+                format!("it asks for {asked} {name}, and {used} of {all} is in use"),
+            );
         }
     }
-    match host_ports(pod).find(|port| others.iter().flat_map(|other| host_ports(other)).any(|held| clash(port, &held))) {
+    match host_ports(pod).find(|port| others.iter().flat_map(|other| host_ports(other)).any(|held| clash(port, &held)))
+    {
         Some(port) => refuse("NodePorts", format!("another pod has the host port {}", port.host_port)),
         None => Ok(()),
     }
@@ -102,6 +123,10 @@ mod tests {
         node.status = object(json!({"allocatable": {"cpu": "1", "pods": "2"}}));
         let asking = |requests| json!({"containers": [{"resources": {"requests": requests}}]});
         let port = |port| json!({"containers": [{"ports": [port], "resources": {"requests": {"cpu": "400m"}}}]});
+        let affinity = |operator| {
+            let terms = json!([{}, {"matchExpressions": [{"key": "disk", "operator": operator}]}]);
+            json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})
+        };
         let sysctl = |name| json!({"sysctls": [{"name": name}]});
         let other: Pod = object(json!({"spec": port(json!({"hostPort": 80, "protocol": "TCP"}))}));
         let reason = |spec, node: &Node, others: &[&Pod]| {
@@ -119,6 +144,8 @@ mod tests {
             (json!({"securityContext": sysctl("net/ipv4/tcp_syncookies")}), ""),
             (json!({"securityContext": sysctl("net.ipv4.tcp_syncookies"), "hostNetwork": true}), "SysctlForbidden"),
             (json!({"securityContext": sysctl("kernel.msgmax")}), "SysctlForbidden"),
+            (affinity("Exists"), ""),
+            (affinity("DoesNotExist"), "NodeAffinity"),
             (json!({"hostUsers": false}), "UnsupportedField"),
             (json!({"os": {"name": "windows"}}), "PodOSNotSupported"),
         ] {

@@ -13,7 +13,8 @@ const DEFAULT_REGISTRY: &str = "docker.io";
 
 /// The most specific comes first.
 pub fn for_image(secret: &BTreeMap<String, Vec<u8>>, image: &str) -> Result<Vec<AuthConfig>> {
-    let (file, pointer) = if secret.contains_key(".dockercfg") { (".dockercfg", "") } else { (".dockerconfigjson", "/auths") };
+    let (file, pointer) =
+        if secret.contains_key(".dockercfg") { (".dockercfg", "") } else { (".dockerconfigjson", "/auths") };
     let bytes = secret.get(file).context("it has no key .dockerconfigjson")?;
     let config: Value = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))?;
     let entries = config.pointer(pointer).and_then(Value::as_object).context("it lists no registries")?;
@@ -27,7 +28,8 @@ fn login(entry: &Value) -> Result<AuthConfig> {
     let (mut username, mut password) = (text("username"), text("password"));
     if !text("auth").is_empty() {
         let pair = STANDARD.decode(text("auth")).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        let pair = pair.as_ref().and_then(|pair| pair.split_once(':')).context("auth is not USER:PASSWORD in base64")?;
+        let pair =
+            pair.as_ref().and_then(|pair| pair.split_once(':')).context("auth is not USER:PASSWORD in base64")?;
         (username, password) = (pair.0.to_owned(), pair.1.to_owned());
     }
     Ok(AuthConfig { username, password, identity_token: text("identitytoken"), ..AuthConfig::default() })
@@ -58,7 +60,9 @@ fn covers(pattern: &str, image: &str) -> bool {
         None => label == wanted,
     };
     let within = |rest: &str| wanted_path.is_empty() || rest.is_empty() || rest.starts_with(['/', ':', '@']);
-    labels.len() == wanted.len() && labels.iter().zip(&wanted).all(fits) && path.strip_prefix(wanted_path).is_some_and(within)
+    labels.len() == wanted.len()
+        && labels.iter().zip(&wanted).all(fits)
+        && path.strip_prefix(wanted_path).is_some_and(within)
 }
 
 #[cfg(test)]

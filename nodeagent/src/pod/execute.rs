@@ -47,7 +47,8 @@ impl Executor {
         let (reason, outcome) = match action {
             Action::Start { name, attempt, streak, .. } => {
                 let outcome = self.start(&name, attempt, streak).await;
-                return outcome.inspect_err(|problem| self.warn(&name, "Failed", format!("Error: {}", problem.message)));
+                return outcome
+                    .inspect_err(|problem| self.warn(&name, "Failed", format!("Error: {}", problem.message)));
             }
             Action::Interrupt { .. } => return Ok(()),
             Action::StartSandbox { attempt } => ("FailedCreatePodSandBox", self.start_sandbox(attempt).await),
@@ -82,7 +83,12 @@ impl Executor {
     }
 
     pub fn target(&self, container: Container, id: &str) -> Target {
-        Target { runtime: self.agent.runtime.clone(), container, id: id.to_owned(), address: self.addresses().first().cloned() }
+        Target {
+            runtime: self.agent.runtime.clone(),
+            container,
+            id: id.to_owned(),
+            address: self.addresses().first().cloned(),
+        }
     }
 
     async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
@@ -124,7 +130,11 @@ impl Executor {
         let request = self.on_disk(move |this| this.prepare(&spec, attempt, streak, &image, env)).await;
         let request = request.map_err(|error| Problem::new("CreateContainerConfigError", error))?;
 
-        let id = agent.runtime.create_container(request).await.map_err(|error| Problem::new("CreateContainerError", error))?;
+        let id = agent
+            .runtime
+            .create_container(request)
+            .await
+            .map_err(|error| Problem::new("CreateContainerError", error))?;
         self.tell(name, "Created", format!("Created container: {name}"));
         agent.runtime.start_container(&id).await.map_err(|error| Problem::new("RunContainerError", error))?;
         self.tell(name, "Started", format!("Started container {name}"));
@@ -139,7 +149,9 @@ impl Executor {
         if let Some(index) = self.pod.spec.ephemeral_containers.iter().position(|it| it.name == container.name) {
             let own = format!("spec.ephemeralContainers[{index}]");
             let findings = unsupported::findings(&self.pod);
-            if let Some(found) = findings.iter().find(|it| it.treatment == Treatment::Refuse && it.path.starts_with(&own)) {
+            if let Some(found) =
+                findings.iter().find(|it| it.treatment == Treatment::Refuse && it.path.starts_with(&own))
+            {
                 return Err(misconfigured(anyhow::anyhow!(found.message())));
             }
         }
@@ -161,7 +173,11 @@ impl Executor {
         let Self { agent, pod, observed, .. } = self;
         let sandbox = observed.ready_sandbox().context("the pod has no sandbox")?;
         fs::create_dir_all(agent.folders.pod_logs(pod).join(&container.name))?;
-        let of_node = if pod.spec.host_network { fs::read_to_string("/etc/hosts").context("read /etc/hosts")? } else { String::new() };
+        let of_node = if pod.spec.host_network {
+            fs::read_to_string("/etc/hosts").context("read /etc/hosts")?
+        } else {
+            String::new()
+        };
         let hosts = dns::hosts_file(pod, &agent.cluster_dns.domain, &sandbox.addresses, &of_node);
         folders::update(&agent.folders.hosts_file(pod), hosts.as_bytes())?;
         let debugged = pod.spec.ephemeral_containers.iter().find(|it| it.name == container.name);
@@ -202,7 +218,9 @@ impl Executor {
         let left = || Duration::try_from(by.duration_since(Timestamp::now())).unwrap_or_default();
         if let Some(container) = container_named(&self.pod, name).filter(|_| hook) {
             self.tell(name, "Killing", why);
-            if let Some(hook) = container.lifecycle.as_ref().and_then(|it| it.pre_stop.clone()).filter(|_| !left().is_zero()) {
+            if let Some(hook) =
+                container.lifecycle.as_ref().and_then(|it| it.pre_stop.clone()).filter(|_| !left().is_zero())
+            {
                 let outcome = timeout(left(), self.target(container, id).run_hook(&hook)).await;
                 if let Err(why) = outcome.unwrap_or_else(|_| Err("the grace period ran out".to_owned())) {
                     self.warn(name, "FailedPreStopHook", format!("PreStopHook failed: {why}"));
@@ -237,7 +255,8 @@ impl Executor {
         for sandbox in &self.observed.sandboxes {
             self.agent.runtime.remove_sandbox(&sandbox.id).await?;
         }
-        for run in self.observed.runs.iter().filter(|run| self.observed.sandboxes.iter().all(|it| it.id != run.sandbox)) {
+        for run in self.observed.runs.iter().filter(|run| self.observed.sandboxes.iter().all(|it| it.id != run.sandbox))
+        {
             self.agent.runtime.remove_container(&run.id).await?;
         }
         self.on_disk(|this| this.agent.folders.erase_pod(&this.pod)).await

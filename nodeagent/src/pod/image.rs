@@ -15,11 +15,13 @@ const PULL_LIMIT: Duration = Duration::from_hours(1);
 
 pub async fn ensure(executor: &Executor, container: &Container) -> Result<cri::Image, Problem> {
     let Container { name, image, image_pull_policy, .. } = container;
-    let present = executor.agent.runtime.image(image).await.map_err(|error| Problem::new("ImageInspectError", error))?;
+    let present =
+        executor.agent.runtime.image(image).await.map_err(|error| Problem::new("ImageInspectError", error))?;
     match (image_pull_policy.as_str(), present) {
-        ("Never", None) => {
-            Err(Problem::new("ErrImageNeverPull", format!("Container image {image:?} is not present with pull policy of Never")))
-        }
+        ("Never", None) => Err(Problem::new(
+            "ErrImageNeverPull",
+            format!("Container image {image:?} is not present with pull policy of Never"),
+        )),
         ("Always", _) | (_, None) => {
             let began = Instant::now();
             executor.tell(name, "Pulling", format!("Pulling image {image:?}"));

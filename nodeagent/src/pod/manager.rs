@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use keelson_api::core::{Node, Pod};
 use keelson_api::meta::ObjectMeta;
+use keelson_api::pod::Qos;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
-use keelson_api::pod::Qos;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::admission;
 use super::situation::Problem;
@@ -121,7 +121,12 @@ impl Manager {
 
     fn spawn(&mut self, pod: Arc<Pod>, verdict: Option<Problem>, gone: bool) {
         let uid = pod.metadata.uid.clone();
-        let handle = Handle { pod: watch::Sender::new(pod), gone: CancellationToken::new(), wake: Arc::default(), admitted: verdict.is_none() };
+        let handle = Handle {
+            pod: watch::Sender::new(pod),
+            gone: CancellationToken::new(),
+            wake: Arc::default(),
+            admitted: verdict.is_none(),
+        };
         if gone {
             handle.gone.cancel();
         }

@@ -16,8 +16,16 @@ impl Metrics {
     pub fn register(process: &Process) -> Self {
         Self {
             workers: process.register("keelson_node_pods", "Pods that have anything on the node", Gauge::default()),
-            containers_started: process.register("keelson_node_containers_started", "Containers started", Counter::default()),
-            failed_actions: process.register("keelson_node_failed_actions", "Actions on pods that failed", Counter::default()),
+            containers_started: process.register(
+                "keelson_node_containers_started",
+                "Containers started",
+                Counter::default(),
+            ),
+            failed_actions: process.register(
+                "keelson_node_failed_actions",
+                "Actions on pods that failed",
+                Counter::default(),
+            ),
             pod_start_seconds: process.register(
                 "keelson_node_pod_start_seconds",
                 "From first seeing a pod to all its containers running",

@@ -12,6 +12,8 @@ mod notices;
 mod plan;
 mod probe;
 mod report;
+#[cfg(test)]
+mod simulation;
 mod situation;
 mod status;
 mod termination;

@@ -29,10 +29,14 @@ pub fn about_spec(before: Option<&Pod>, pod: &Pod, dns: &ClusterDns) -> Vec<Noti
         return Vec::new();
     }
     let lacks = |pod: &Pod| {
-        let mut lacks: Vec<_> = unsupported::findings(pod).iter().map(|it| ("UnsupportedField", it.message())).collect();
+        let mut lacks: Vec<_> =
+            unsupported::findings(pod).iter().map(|it| ("UnsupportedField", it.message())).collect();
         lacks.extend(backoff::cap(pod).err().map(|message| ("InvalidAnnotation", message)));
         if wants_cluster_dns(pod) && dns.servers.is_empty() {
-            lacks.push(("MissingClusterDNS", "The node has no --cluster-dns, so the pod uses the node's name servers".into()));
+            lacks.push((
+                "MissingClusterDNS",
+                "The node has no --cluster-dns, so the pod uses the node's name servers".into(),
+            ));
         }
         lacks
     };
@@ -49,7 +53,8 @@ pub fn about_status(pod: &Pod, before: &PodStatus, status: &PodStatus) -> Vec<No
     let mut notices = Vec::new();
     for now in containers(status) {
         let (name, old) = (&now.name, containers(before).find(|old| old.name == now.name));
-        let mut notice = |reason, message| notices.push(Notice { about: container_reference(pod, name), reason, message });
+        let mut notice =
+            |reason, message| notices.push(Notice { about: container_reference(pod, name), reason, message });
         if let Some(end) = last_end(now)
             && end.reason == "OOMKilled"
             && old.and_then(last_end).is_none_or(|known| known.container_id != end.container_id)
@@ -93,9 +98,12 @@ mod tests {
 
     #[test]
     fn each_kill_is_told_once_with_its_limit() {
-        let pod = object(json!({"spec": {"containers": [{"name": "app", "resources": {"limits": {"memory": "32Mi"}}}]}}));
+        let pod =
+            object(json!({"spec": {"containers": [{"name": "app", "resources": {"limits": {"memory": "32Mi"}}}]}}));
         let status = |state: &str, id| -> PodStatus {
-            object(json!({"containerStatuses": [{"name": "app", state: {"terminated": {"reason": "OOMKilled", "containerID": id}}}]}))
+            object(
+                json!({"containerStatuses": [{"name": "app", state: {"terminated": {"reason": "OOMKilled", "containerID": id}}}]}),
+            )
         };
         let told = messages(about_status(&pod, &status("lastState", "a"), &status("state", "b")));
         assert_eq!(told, ["Container app was killed for lack of memory: its limit is 32Mi"]);
@@ -107,6 +115,9 @@ mod tests {
         let dns = ClusterDns { servers: Vec::new(), domain: String::new() };
         let pod = |cpu| -> Pod { object(json!({"spec": {"containers": [{"resources": {"limits": {"cpu": cpu}}}]}})) };
         assert_eq!(about_spec(None, &pod("1"), &dns)[0].reason, "MissingClusterDNS");
-        assert_eq!(messages(about_spec(Some(&pod("1")), &pod("2"), &dns)), ["Resizing is not supported by this node: recreate the pod"]);
+        assert_eq!(
+            messages(about_spec(Some(&pod("1")), &pod("2"), &dns)),
+            ["Resizing is not supported by this node: recreate the pod"]
+        );
     }
 }

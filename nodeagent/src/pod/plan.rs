@@ -12,15 +12,38 @@ const RUNS_KEPT: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    StartSandbox { attempt: u32 },
-    StopSandbox { id: String },
-    RemoveSandbox { id: String },
-    Start { name: String, image: String, attempt: u32, streak: u32 },
+    StartSandbox {
+        attempt: u32,
+    },
+    StopSandbox {
+        id: String,
+    },
+    RemoveSandbox {
+        id: String,
+    },
+    Start {
+        name: String,
+        image: String,
+        attempt: u32,
+        streak: u32,
+    },
     /// Ends a start that is waiting for its image or its hook.
-    Interrupt { name: String },
+    Interrupt {
+        name: String,
+    },
     /// Replaces any stop that is under way; the hook has then had its turn.
-    Stop { name: String, id: String, by: Timestamp, hook: bool, why: String },
-    Remove { name: String, id: String, attempt: u32 },
+    Stop {
+        name: String,
+        id: String,
+        by: Timestamp,
+        hook: bool,
+        why: String,
+    },
+    Remove {
+        name: String,
+        id: String,
+        attempt: u32,
+    },
     Release,
     Erase,
 }
@@ -199,7 +222,12 @@ impl Planner<'_> {
 
     fn start(&mut self, container: &Container, attempt: u32, streak: u32) {
         if self.it.memory.volumes_ready {
-            self.propose(Action::Start { name: container.name.clone(), image: container.image.clone(), attempt, streak });
+            self.propose(Action::Start {
+                name: container.name.clone(),
+                image: container.image.clone(),
+                attempt,
+                streak,
+            });
         }
     }
 

@@ -99,7 +99,11 @@ impl Prober {
         let Some(probe) = probe else { return };
         let seconds = |count: i32| Duration::from_secs(count.unsigned_abs().into());
         let period = seconds(probe.period_seconds.max(1));
-        let delay = seconds(probe.initial_delay_seconds).max(if kind == Kind::Readiness { Duration::ZERO } else { SHORTEST_LIFE });
+        let delay = seconds(probe.initial_delay_seconds).max(if kind == Kind::Readiness {
+            Duration::ZERO
+        } else {
+            SHORTEST_LIFE
+        });
         let age = Duration::try_from(Timestamp::now().duration_since(self.born)).unwrap_or_default();
         let first = Instant::now() + delay.saturating_sub(age);
         let (mut due, mut streak) = (first, Streak::default());
@@ -107,10 +111,16 @@ impl Prober {
             sleep_until(due).await;
             let outcome = self.target.probe(probe, seconds(probe.timeout_seconds.max(1))).await;
             let passed = self.tell(kind, outcome);
-            if passed.and_then(|passed| streak.add(passed, probe)).is_some_and(|verdict| self.decide(kind, probe, verdict)) {
+            if passed
+                .and_then(|passed| streak.add(passed, probe))
+                .is_some_and(|verdict| self.decide(kind, probe, verdict))
+            {
                 return;
             }
-            let eager = kind == Kind::Readiness && passed != Some(true) && first.elapsed() < period && !self.health.lock().ready;
+            let eager = kind == Kind::Readiness
+                && passed != Some(true)
+                && first.elapsed() < period
+                && !self.health.lock().ready;
             due = Instant::now().max(due + if eager { EAGER_PERIOD } else { period });
         }
     }
@@ -133,7 +143,9 @@ impl Prober {
         let failure = |name| Some(Failure { probe: name, grace_seconds: probe.termination_grace_period_seconds });
         match (kind, passed) {
             (Kind::Readiness, _) => health.ready = passed,
-            (Kind::Startup, true) => (health.started, health.ready) = (true, self.target.container.readiness_probe.is_none()),
+            (Kind::Startup, true) => {
+                (health.started, health.ready) = (true, self.target.container.readiness_probe.is_none())
+            }
             (Kind::Startup, false) => health.failed = failure("startup"),
             (Kind::Liveness, true) => {}
             (Kind::Liveness, false) => health.failed = failure("liveness"),
@@ -151,7 +163,8 @@ mod tests {
 
     #[test]
     fn a_verdict_takes_results_in_a_row() {
-        let (probe, mut streak) = (Probe { success_threshold: 2, failure_threshold: 3, ..Probe::default() }, Streak::default());
+        let (probe, mut streak) =
+            (Probe { success_threshold: 2, failure_threshold: 3, ..Probe::default() }, Streak::default());
         let verdict = |result| streak.add(result == '+', &probe).map_or('.', |passed| if passed { '+' } else { '-' });
         assert_eq!("--+---++-+".chars().map(verdict).collect::<String>(), ".....-.+..");
     }

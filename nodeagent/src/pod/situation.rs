@@ -160,13 +160,16 @@ impl<'a> Situation<'a> {
 
     /// How many init containers no longer hold up those after them, in the newest sandbox.
     pub fn init_progress(&self) -> usize {
-        let current = |container: &Container| self.observed.latest(&container.name).filter(|run| self.observed.is_current(run));
+        let current =
+            |container: &Container| self.observed.latest(&container.name).filter(|run| self.observed.is_current(run));
         let spec = &self.pod.spec;
         if spec.containers.iter().any(|container| current(container).is_some()) {
             return spec.init_containers.len();
         }
         // A sidecar that has crashed since does not undo the steps after it.
-        let Some(last) = spec.init_containers.iter().rposition(|container| current(container).is_some()) else { return 0 };
+        let Some(last) = spec.init_containers.iter().rposition(|container| current(container).is_some()) else {
+            return 0;
+        };
         let container = &spec.init_containers[last];
         let passed = current(container).is_some_and(|run| match container.is_sidecar() {
             true => self.health(run).is_some_and(|health| health.started),
@@ -186,7 +189,9 @@ impl<'a> Situation<'a> {
         let stranded = self.pod.spec.restart_policy == "Never"
             && self.observed.ready_sandbox().is_none()
             && (!self.observed.runs.is_empty() || self.pod.status.phase == "Running");
-        init_failed || stranded || self.pod.spec.containers.iter().all(|container| over(Role::Main, container).is_some())
+        init_failed
+            || stranded
+            || self.pod.spec.containers.iter().all(|container| over(Role::Main, container).is_some())
     }
 
     /// Whether nothing of the pod will start again.

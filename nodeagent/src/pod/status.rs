@@ -12,7 +12,8 @@ use super::situation::{Job, Problem, Role, Situation, Subject, containers, ephem
 use crate::runtime::{Run, State};
 
 /// The conditions that the agent writes. It leaves the others as it finds them.
-const OWN_CONDITIONS: [&str; 5] = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+const OWN_CONDITIONS: [&str; 5] =
+    ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
 /// How long a failed pull shows its error before it shows as backing off.
 pub const PULL_ERROR_SHOWN: SignedDuration = SignedDuration::from_secs(5);
 
@@ -85,7 +86,9 @@ fn phase<'a>(it: Situation<'a>, status: &PodStatus, before: &'a PodStatus) -> &'
     } else if it.has_ended() {
         let succeeded = main.all(|it| it.state.terminated.as_ref().is_some_and(|end| end.exit_code == 0));
         if succeeded && it.memory.verdict.is_none() { "Succeeded" } else { "Failed" }
-    } else if before.phase == "Running" || main.all(|it| it.state.waiting.is_none() || it.last_state.terminated.is_some()) {
+    } else if before.phase == "Running"
+        || main.all(|it| it.state.waiting.is_none() || it.last_state.terminated.is_some())
+    {
         "Running"
     } else {
         "Pending"
@@ -111,7 +114,8 @@ fn set_conditions(it: Situation<'_>, status: &mut PodStatus) {
     };
     let gates = spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
     let closed = gates.filter(|gate| !it.pod.status.holds(gate)).collect();
-    let gated = unready.clone().or_else(|| names(closed, "ReadinessGatesNotReady", "readiness gates that are not True"));
+    let gated =
+        unready.clone().or_else(|| names(closed, "ReadinessGatesNotReady", "readiness gates that are not True"));
     let no_sandbox = it.observed.ready_sandbox().is_none().then(|| Problem::new("", ""));
 
     for (name, problem) in OWN_CONDITIONS.into_iter().zip([no_sandbox, uninitialized, gated, unready, None]) {
@@ -142,7 +146,8 @@ fn container_status(
     let starting = matches!(it.job(name), Some(Job::Starting { .. }));
     let unborn = |run: &&Run| run.state == State::Created || (starting && run.is_alive());
     let mut runs = it.observed.runs_of(name).skip_while(unborn);
-    let mut status = ContainerStatus { name: name.clone(), image: container.image.clone(), ..ContainerStatus::default() };
+    let mut status =
+        ContainerStatus { name: name.clone(), image: container.image.clone(), ..ContainerStatus::default() };
     status.started = Some(false);
     status.volume_mounts = container.volume_mounts.iter().map(mount_status).collect();
     let Some(run) = runs.next() else {
@@ -218,7 +223,10 @@ fn failed_start(it: Situation<'_>, container: &Container) -> Option<Problem> {
     }
     let Problem { reason, message } = &setback.problem;
     if reason == "ErrImagePull" && it.now.duration_since(setback.at) >= PULL_ERROR_SHOWN {
-        return Some(Problem::new("ImagePullBackOff", format!("Back-off pulling image {:?}: {message}", container.image)));
+        return Some(Problem::new(
+            "ImagePullBackOff",
+            format!("Back-off pulling image {:?}: {message}", container.image),
+        ));
     }
     Some(setback.problem.clone())
 }

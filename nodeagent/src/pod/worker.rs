@@ -105,7 +105,8 @@ impl Worker {
         let (mut volumes, mut network) = (self.volumes.subscribe(), self.agent.network_ready.subscribe());
         let mut failures = 0;
         while self.memory.stage != Stage::Erased {
-            let span = tracing::debug_span!("sync", namespace = self.pod.metadata.namespace, pod = self.pod.metadata.name);
+            let span =
+                tracing::debug_span!("sync", namespace = self.pod.metadata.namespace, pod = self.pod.metadata.name);
             let wake_at = match self.step().instrument(span).await {
                 Ok(wake_at) => wake_at,
                 Err(error) => {
@@ -149,7 +150,8 @@ impl Worker {
         let plan = plan(self.situation(now));
         plan.actions.into_iter().for_each(|action| self.start(action));
         self.report(now);
-        let shown = self.memory.setbacks.values().map(|setback| setback.at + PULL_ERROR_SHOWN).filter(|until| *until > now);
+        let shown =
+            self.memory.setbacks.values().map(|setback| setback.at + PULL_ERROR_SHOWN).filter(|until| *until > now);
         Ok(shown.chain(plan.wake_at).chain(deadline).min())
     }
 
@@ -174,7 +176,8 @@ impl Worker {
         let running = || self.observed.runs.iter().filter(|run| run.state == State::Running);
         self.probes.retain(|id, _| running().any(|run| run.id == *id));
         for run in running() {
-            let starting = matches!(self.memory.jobs.get(&Subject::Container(run.name.clone())), Some(Job::Starting { .. }));
+            let starting =
+                matches!(self.memory.jobs.get(&Subject::Container(run.name.clone())), Some(Job::Starting { .. }));
             if !starting
                 && !self.probes.contains_key(&run.id)
                 && let Some(container) = container_named(&self.pod, &run.name)
@@ -289,7 +292,8 @@ impl Worker {
     }
 
     fn finish(&mut self, task: Id, outcome: Result<(), Problem>) {
-        let Some((subject, Running { action, .. })) = self.running.extract_if(.., |_, it| it.task.id() == task).next() else {
+        let Some((subject, Running { action, .. })) = self.running.extract_if(.., |_, it| it.task.id() == task).next()
+        else {
             return;
         };
         self.memory.jobs.remove(&subject);

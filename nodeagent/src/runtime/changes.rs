@@ -114,7 +114,8 @@ async fn relist(runtime: &Runtime, mut signals: mpsc::Receiver<Signal>, changed:
 }
 
 fn listing(sandboxes: Vec<cri::PodSandbox>, containers: Vec<cri::Container>) -> Listing {
-    let sandboxes = sandboxes.into_iter().map(|it| (it.state() == cri::PodSandboxState::SandboxReady, it.id, it.labels));
+    let sandboxes =
+        sandboxes.into_iter().map(|it| (it.state() == cri::PodSandboxState::SandboxReady, it.id, it.labels));
     let containers =
         containers.into_iter().map(|it| (it.state() != cri::ContainerState::ContainerExited, it.id, it.labels));
     let entry = |(runs, id, mut labels): (bool, String, BTreeMap<String, String>)| {
@@ -136,9 +137,7 @@ mod tests {
 
     #[test]
     fn a_pod_differs_when_something_of_it_comes_goes_or_exits() {
-        let entry = |uid: &str, runs| {
-            (format!("id-{uid}"), (uid.to_owned(), runs))
-        };
+        let entry = |uid: &str, runs| (format!("id-{uid}"), (uid.to_owned(), runs));
         let before = [entry("same", true), entry("exits", true), entry("goes", false)].into();
         let now = [entry("same", true), entry("exits", false), entry("comes", true)].into();
         let uids: Vec<_> = differing(&before, &now).into_iter().collect();

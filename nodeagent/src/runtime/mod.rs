@@ -150,7 +150,9 @@ impl Runtime {
 
     pub async fn stop_container(&self, id: &str, grace_seconds: u32) -> Result<()> {
         let request = cri::StopContainerRequest { container_id: id.to_owned(), timeout: grace_seconds.into() };
-        within(PATIENCE + Duration::from_secs(grace_seconds.into()), self.pods().stop_container(request)).await.map(drop)
+        within(PATIENCE + Duration::from_secs(grace_seconds.into()), self.pods().stop_container(request))
+            .await
+            .map(drop)
     }
 
     pub async fn remove_container(&self, id: &str) -> Result<()> {

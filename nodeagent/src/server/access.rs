@@ -69,7 +69,8 @@ impl Gate {
             ..SubjectAccessReviewSpec::default()
         };
         let review = self.agent.client.api().create(&SubjectAccessReview { spec, ..Default::default() }).await;
-        let review = review.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("cannot review access: {error}")))?;
+        let review =
+            review.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("cannot review access: {error}")))?;
         if !review.status.allowed {
             let message = format!("Forbidden (user={}, verb={verb}, resource=nodes, subresource=proxy)", identity.name);
             return Err((StatusCode::FORBIDDEN, message));

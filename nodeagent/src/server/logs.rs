@@ -34,10 +34,12 @@ pub async fn serve(
     Path(names): Path<(String, String, String)>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, Refusal> {
-    let asked = parse(&query.unwrap_or_default(), Timestamp::now()).map_err(|error| bad_request(format!("{error:#}")))?;
+    let asked =
+        parse(&query.unwrap_or_default(), Timestamp::now()).map_err(|error| bad_request(format!("{error:#}")))?;
     let id = choose(&find_container(&agent, &names)?, &names.1, asked.previous).map_err(bad_request)?;
     let path = PathBuf::from(agent.runtime.container_status(&id).await.map_err(internal)?.log_path);
-    let open = move || Reader::open(&path, asked.selection, asked.follow).with_context(|| format!("open {}", path.display()));
+    let open =
+        move || Reader::open(&path, asked.selection, asked.follow).with_context(|| format!("open {}", path.display()));
     let source = Source { reader: blocking(open).await.map_err(internal)?, agent, id, exited: !asked.follow };
     let body = Body::from_stream(futures::stream::try_unfold(source, Source::next));
     Ok(([(CONTENT_TYPE, "text/plain")], body).into_response())
@@ -48,7 +50,7 @@ fn parse(query: &str, now: Timestamp) -> Result<Asked> {
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         let flag = !matches!(value.to_ascii_lowercase().as_str(), "0" | "false");
         let at_least = |least: i64| {
-            let number = value.parse().ok().filter(|number| *number >= least);
+            let number = value.parse::<i64>().ok().filter(|number| *number >= least);
             number.with_context(|| format!("{name} must be a number, {least} or more"))
         };
         let selection = &mut asked.selection;
@@ -58,8 +60,13 @@ fn parse(query: &str, now: Timestamp) -> Result<Asked> {
             "timestamps" => selection.timestamps = flag,
             "tailLines" => selection.tail_lines = Some(at_least(0)?.unsigned_abs()),
             "limitBytes" => selection.limit_bytes = Some(at_least(1)?.unsigned_abs()),
-            "sinceSeconds" | "sinceTime" if selection.since.is_some() => bail!("give only one of sinceSeconds and sinceTime"),
-            "sinceSeconds" => selection.since = Some(now.checked_sub(SignedDuration::from_secs(at_least(1)?)).unwrap_or(Timestamp::MIN)),
+            "sinceSeconds" | "sinceTime" if selection.since.is_some() => {
+                bail!("give only one of sinceSeconds and sinceTime")
+            }
+            "sinceSeconds" => {
+                selection.since =
+                    Some(now.checked_sub(SignedDuration::from_secs(at_least(1)?)).unwrap_or(Timestamp::MIN))
+            }
             "sinceTime" => selection.since = Some(value.parse().context("sinceTime must be an RFC 3339 time")?),
             "stream" => ensure!(matches!(value.as_ref(), "" | "All"), "choosing a stream is not supported"),
             _ => {}
@@ -71,7 +78,11 @@ fn parse(query: &str, now: Timestamp) -> Result<Asked> {
 /// The id of the run that is meant.
 fn choose(status: &ContainerStatus, pod: &str, previous: bool) -> Result<String, String> {
     let name = &status.name;
-    let id = if previous { status.last_state.terminated.as_ref().map(|run| &run.container_id) } else { Some(&status.container_id) };
+    let id = if previous {
+        status.last_state.terminated.as_ref().map(|run| &run.container_id)
+    } else {
+        Some(&status.container_id)
+    };
     match id.filter(|id| !id.is_empty()) {
         Some(id) => Ok(runtime_id(id)),
         None if previous => Err(format!("previous terminated container {name:?} in pod {pod:?} not found")),
@@ -121,11 +132,14 @@ mod tests {
     #[test]
     fn options_are_read_or_refused_by_name() {
         let now = Timestamp::from_second(100).unwrap();
-        let selection = Selection { tail_lines: Some(0), since: Timestamp::from_second(97).ok(), ..Selection::default() };
+        let selection =
+            Selection { tail_lines: Some(0), since: Timestamp::from_second(97).ok(), ..Selection::default() };
         let asked = parse("follow=true&previous=false&tailLines=0&sinceSeconds=3&container=app", now).unwrap();
         assert_eq!(asked, Asked { selection, follow: true, previous: false });
         assert!(parse(&format!("sinceSeconds={}", i64::MAX), now).is_ok());
-        for query in ["tailLines=-1", "limitBytes=0", "sinceTime=noon", "sinceSeconds=1&sinceSeconds=2", "stream=Stderr"] {
+        for query in
+            ["tailLines=-1", "limitBytes=0", "sinceTime=noon", "sinceSeconds=1&sinceSeconds=2", "stream=Stderr"]
+        {
             assert!(parse(query, now).unwrap_err().to_string().contains(query.split('=').next().unwrap()), "{query}");
         }
     }
@@ -133,7 +147,10 @@ mod tests {
     #[test]
     fn a_run_that_is_not_there_is_explained() {
         let waiting = object(json!({"name": "app", "state": {"waiting": {"reason": "ErrImagePull"}}}));
-        assert_eq!(choose(&waiting, "web", false).unwrap_err(), r#"container "app" in pod "web" is waiting to start: ErrImagePull"#);
+        assert_eq!(
+            choose(&waiting, "web", false).unwrap_err(),
+            r#"container "app" in pod "web" is waiting to start: ErrImagePull"#
+        );
         assert!(choose(&waiting, "web", true).unwrap_err().starts_with("previous terminated container"));
         let again = object(json!({"containerID": "c://new", "lastState": {"terminated": {"containerID": "c://old"}}}));
         assert_eq!([false, true].map(|previous| choose(&again, "web", previous).unwrap()), ["new", "old"]);

@@ -41,7 +41,10 @@ fn find_pod(agent: &Agent, namespace: &str, name: &str) -> Result<Arc<Pod>, Refu
     pod.ok_or_else(|| (StatusCode::NOT_FOUND, format!("pod {name:?} does not exist on this node")))
 }
 
-fn find_container(agent: &Agent, (namespace, pod, name): &(String, String, String)) -> Result<ContainerStatus, Refusal> {
+fn find_container(
+    agent: &Agent,
+    (namespace, pod, name): &(String, String, String),
+) -> Result<ContainerStatus, Refusal> {
     let found = find_pod(agent, namespace, pod)?;
     let fresh = agent.statuses.lock().get(&found.metadata.uid).cloned();
     let status: &PodStatus = fresh.as_deref().unwrap_or(&found.status);

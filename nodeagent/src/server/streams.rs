@@ -21,14 +21,22 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 
 type Names = (String, String, String);
 
-pub async fn exec(State(agent): State<Arc<Agent>>, Path(names): Path<Names>, request: Request) -> Result<Response, Refusal> {
+pub async fn exec(
+    State(agent): State<Arc<Agent>>,
+    Path(names): Path<Names>,
+    request: Request,
+) -> Result<Response, Refusal> {
     let cri::AttachRequest { container_id, stdin, tty, stdout, stderr } = streams(&agent, &names, &request)?;
     let cmd = values(&request, "command");
     let url = agent.runtime.exec_url(cri::ExecRequest { container_id, cmd, tty, stdin, stdout, stderr }).await;
     join(url, request).await
 }
 
-pub async fn attach(State(agent): State<Arc<Agent>>, Path(names): Path<Names>, request: Request) -> Result<Response, Refusal> {
+pub async fn attach(
+    State(agent): State<Arc<Agent>>,
+    Path(names): Path<Names>,
+    request: Request,
+) -> Result<Response, Refusal> {
     let streams = streams(&agent, &names, &request)?;
     join(agent.runtime.attach_url(streams).await, request).await
 }
@@ -44,7 +52,8 @@ pub async fn port_forward(
     let ports = values(&request, "port");
     let port = ports.iter().flat_map(|list| list.split(',')).map(|port| port.parse::<u16>().map(i32::from));
     let port = port.collect::<Result<_, _>>().map_err(|_| bad_request(format!("{ports:?} are not all ports")))?;
-    let url = agent.runtime.port_forward_url(cri::PortForwardRequest { pod_sandbox_id: sandbox.id.clone(), port }).await;
+    let url =
+        agent.runtime.port_forward_url(cri::PortForwardRequest { pod_sandbox_id: sandbox.id.clone(), port }).await;
     join(url, request).await
 }
 
@@ -60,7 +69,13 @@ fn streams(agent: &Agent, names: &Names, request: &Request) -> Result<cri::Attac
     }
     let [stdin, stdout, stderr, tty] = ["input", "output", "error", "tty"].map(|name| values(request, name) == ["1"]);
     // A terminal has one output.
-    Ok(cri::AttachRequest { container_id: runtime_id(&container.container_id), stdin, stdout, stderr: stderr && !tty, tty })
+    Ok(cri::AttachRequest {
+        container_id: runtime_id(&container.container_id),
+        stdin,
+        stdout,
+        stderr: stderr && !tty,
+        tty,
+    })
 }
 
 async fn join(url: Result<String>, request: Request) -> Result<Response, Refusal> {

@@ -74,7 +74,8 @@ mod tests {
     use super::*;
 
     fn files(pairs: &[(&str, &str)]) -> Files {
-        let file = |text: &str| File { bytes: text.into(), mode: 0o640, user: geteuid().into(), group: getegid().into() };
+        let file =
+            |text: &str| File { bytes: text.into(), mode: 0o640, user: geteuid().into(), group: getegid().into() };
         pairs.iter().map(|(path, text)| (path.into(), file(text))).collect()
     }
 

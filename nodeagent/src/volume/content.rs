@@ -55,7 +55,8 @@ pub fn fs_group(pod: &Pod) -> Option<u32> {
 /// The user that all of the pod's containers run as, if there is one.
 fn sole_user(pod: &Pod) -> Option<u32> {
     let shared = pod.spec.security_context.as_ref().and_then(|context| context.run_as_user);
-    let mut users = pod.spec.all_containers().map(|it| it.security_context.as_ref().and_then(|it| it.run_as_user).or(shared));
+    let mut users =
+        pod.spec.all_containers().map(|it| it.security_context.as_ref().and_then(|it| it.run_as_user).or(shared));
     let first = users.next()??;
     users.all(|user| user == Some(first)).then_some(first)?.try_into().ok()
 }
@@ -125,7 +126,8 @@ mod tests {
     use crate::testing::object;
 
     fn listing(security: Value, volume: Value) -> Result<Vec<String>> {
-        let pod = object(json!({"metadata": {"name": "web"}, "spec": {"securityContext": security, "containers": [{}]}}));
+        let pod =
+            object(json!({"metadata": {"name": "web"}, "spec": {"securityContext": security, "containers": [{}]}}));
         let downward = Downward { pod: &pod, pod_addresses: &[], host_address: "", allocatable: &Default::default() };
         let contents = Contents::with([(Source::config_map("fruit"), &[("a", "apple"), ("b", "banana")][..])]);
         let files = files(&projection(&object(volume)).unwrap(), downward, &contents, |_| Some("jwt".into()))?;
@@ -142,7 +144,10 @@ mod tests {
         let items = json!([{"key": "a", "path": "./deep/a"}, {"key": "b", "path": "b", "mode": 0o755}, {"key": "c", "path": "c"}]);
         let some = |optional| json!({"configMap": {"name": "fruit", "defaultMode": 0o400, "items": items, "optional": optional}});
         assert_eq!(listing(json!({}), some(true)).unwrap(), ["b 755 0:0 banana", "deep/a 400 0:0 apple"]);
-        assert_eq!(listing(json!({}), some(false)).unwrap_err().to_string(), r#"couldn't find key c in configmap "fruit""#);
+        assert_eq!(
+            listing(json!({}), some(false)).unwrap_err().to_string(),
+            r#"couldn't find key c in configmap "fruit""#
+        );
     }
 
     #[test]

@@ -13,11 +13,14 @@ pub fn prepare(volume: &HostPathVolumeSource) -> Result<()> {
     match kind {
         "" => return Ok(()),
         "DirectoryOrCreate" if !path.exists() => DirBuilder::new().recursive(true).mode(0o755).create(path),
-        "FileOrCreate" if !path.exists() => OpenOptions::new().append(true).create(true).mode(0o644).open(path).map(drop),
+        "FileOrCreate" if !path.exists() => {
+            OpenOptions::new().append(true).create(true).mode(0o644).open(path).map(drop)
+        }
         _ => Ok(()),
     }
     .with_context(|| format!("create {}", path.display()))?;
-    let found = fs::metadata(path).with_context(|| format!("hostPath type check failed: {}", path.display()))?.file_type();
+    let found =
+        fs::metadata(path).with_context(|| format!("hostPath type check failed: {}", path.display()))?.file_type();
     let (fits, name) = match kind {
         "Directory" | "DirectoryOrCreate" => (found.is_dir(), "directory"),
         "File" | "FileOrCreate" => (found.is_file(), "file"),
@@ -46,7 +49,8 @@ mod tests {
             ("a/file", "DirectoryOrCreate", false),
             ("a/file", "Socket", false),
         ] {
-            let volume = HostPathVolumeSource { path: top.path().join(name).display().to_string(), r#type: Some(kind.into()) };
+            let volume =
+                HostPathVolumeSource { path: top.path().join(name).display().to_string(), r#type: Some(kind.into()) };
             assert_eq!(prepare(&volume).is_ok(), fits, "{name} {kind}");
         }
     }

@@ -90,7 +90,8 @@ impl Keeper {
             if let (used, Some(limit)) = (used.await?, limit)
                 && used > limit.unsigned_abs()
             {
-                let message = format!("The emptyDir volume {:?} holds {used} bytes, over its limit of {limit}", volume.name);
+                let message =
+                    format!("The emptyDir volume {:?} holds {used} bytes, over its limit of {limit}", volume.name);
                 self.state.send_modify(|state| state.overfull = Some(message));
             }
             return Ok(());
@@ -106,7 +107,8 @@ impl Keeper {
         let files = content::files(&projection, agent.downward(pod, &[]), &contents, |asked| tokens.get(asked))?;
         // Secrets and tokens never reach the disk. The pod cannot write here, so its own limit is no bound.
         let memory = volume.config_map.is_none().then(|| agent.allocatable["memory"].value());
-        blocking(move || kernel::make_folder(&folder, memory, group).and_then(|()| atomic::write(&folder, &files))).await
+        blocking(move || kernel::make_folder(&folder, memory, group).and_then(|()| atomic::write(&folder, &files)))
+            .await
     }
 }
 

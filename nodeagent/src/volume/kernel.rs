@@ -81,6 +81,9 @@ mod tests {
     fn mounts_are_found_by_whole_names() {
         let table = b"1 0 0:1 / /my\\040pods/a/v rw - tmpfs tmpfs rw\n2 0 0:1 / /my\\040pods/ab rw - tmpfs tmpfs rw\n\
             3 0 0:1 /x /my\\040pods/a/s\\040(deleted) rw - ext4 /dev/a rw\n";
-        assert_eq!(mounts_under(table, Path::new("/my pods/a")), [Path::new("/my pods/a/v"), Path::new("/my pods/a/s")]);
+        assert_eq!(
+            mounts_under(table, Path::new("/my pods/a")),
+            [Path::new("/my pods/a/v"), Path::new("/my pods/a/s")]
+        );
     }
 }

@@ -26,7 +26,11 @@ pub fn mounts(folders: &Folders, pod: &Pod, container: &Container, attempt: u32,
         let volume = volume.with_context(|| format!("the pod has no volume {:?}", asked.name))?;
         let of_host = volume.host_path.as_ref().map(|it| PathBuf::from(&it.path));
         let mut from = of_host.unwrap_or_else(|| folders.volumes(pod).join(&volume.name));
-        let part = if asked.sub_path_expr.is_empty() { asked.sub_path.clone() } else { expand_path(&asked.sub_path_expr, env)? };
+        let part = if asked.sub_path_expr.is_empty() {
+            asked.sub_path.clone()
+        } else {
+            expand_path(&asked.sub_path_expr, env)?
+        };
         if !part.is_empty() {
             let target = folders.sub_path(pod, &container.name, index);
             sub_path::bind(&from, &part, &target)?;
@@ -59,7 +63,9 @@ pub fn mounts(folders: &Folders, pod: &Pod, container: &Container, attempt: u32,
 fn expand_path(expression: &str, env: &Env) -> Result<String> {
     let unescaped = expression.replace("$$", "");
     for (name, _) in unescaped.split("$(").skip(1).filter_map(|rest| rest.split_once(')')) {
-        env.get(name).filter(|value| !value.is_empty()).with_context(|| format!("missing value for {name} in subPathExpr"))?;
+        env.get(name)
+            .filter(|value| !value.is_empty())
+            .with_context(|| format!("missing value for {name} in subPathExpr"))?;
     }
     Ok(expand(expression, env))
 }

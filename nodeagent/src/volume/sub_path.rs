@@ -20,7 +20,11 @@ pub fn bind(volume: &Path, sub_path: &str, target: &Path) -> Result<()> {
     let source = PathBuf::from(format!("/proc/self/fd/{}", part.as_raw_fd()));
     unmount_all(target)?;
     folders::remove(target)?;
-    if source.is_dir() { fs::create_dir_all(target)? } else { folders::write(target, b"", 0o600)? }
+    if source.is_dir() {
+        fs::create_dir_all(target)?
+    } else {
+        folders::write(target, b"", 0o600)?
+    }
     mount(Some(&source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
         .with_context(|| format!("mount the subPath {sub_path:?}"))
 }

@@ -36,7 +36,12 @@ impl Tokens {
         let spec = TokenRequestSpec {
             audiences: Vec::from_iter(Some(asked.audience.clone()).filter(|audience| !audience.is_empty())),
             expiration_seconds: asked.expiration_seconds,
-            bound_object_ref: Some(Box::new(BoundObjectReference { kind: "Pod".into(), api_version: "v1".into(), name, uid })),
+            bound_object_ref: Some(Box::new(BoundObjectReference {
+                kind: "Pod".into(),
+                api_version: "v1".into(),
+                name,
+                uid,
+            })),
         };
         let account = Key::new(&pod.metadata.namespace, &pod.spec.service_account_name);
         let (api, request) = (client.api::<ServiceAccount>(), TokenRequest { spec, ..TokenRequest::default() });

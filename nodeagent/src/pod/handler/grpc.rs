@@ -25,7 +25,8 @@ pub async fn check(host: &str, port: u16, service: String) -> Result<()> {
     client.ready().await?;
     let (request, path) = (HealthCheckRequest { service }, PathAndQuery::from_static("/grpc.health.v1.Health/Check"));
     let answer = client.unary(tonic::Request::new(request), path, tonic_prost::ProstCodec::default()).await;
-    let HealthCheckResponse { status } = answer.map_err(|status| anyhow!("{}: {}", status.code(), status.message()))?.into_inner();
+    let HealthCheckResponse { status } =
+        answer.map_err(|status| anyhow!("{}: {}", status.code(), status.message()))?.into_inner();
     ensure!(status == SERVING, "the service is not serving: its status is {status}");
     Ok(())
 }

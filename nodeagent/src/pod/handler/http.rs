@@ -4,20 +4,21 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, bail};
 use http::header::{ACCEPT, CONNECTION, HOST, LOCATION, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use keelson_api::core::HTTPGetAction;
 use keelson_process::Connector;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 use tokio::net::TcpStream;
-use http_body_util::{BodyExt, Limited};
 use tokio_util::task::AbortOnDropHandle;
-use url::Url;
 
 const MAX_REDIRECTS: usize = 10;
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 const MAX_BODY_BYTES: usize = 10 << 10;
 /// Servers and their access logs recognise probes by this.
 const AGENT: &str = "kube-probe/1.34";
@@ -26,17 +27,29 @@ const AGENT: &str = "kube-probe/1.34";
 pub async fn get(host: &str, port: u16, action: &HTTPGetAction) -> Result<StatusCode> {
     let scheme = if action.scheme == "HTTPS" { "https" } else { "http" };
     let path = action.path.strip_prefix('/').unwrap_or(&action.path);
-    let mut url = Url::parse(&format!("{scheme}://{}/{path}", authority(host, port)))?;
+    let mut url: Uri =
+        format!("{scheme}://{}/{}", authority(host, port), utf8_percent_encode(path, ESCAPED)).parse()?;
     let headers = headers(action)?;
     for _ in 0..=MAX_REDIRECTS {
         let response = send(&url, headers.clone()).await.with_context(|| format!("GET {url}"))?;
         let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
-        match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
+        match location.and_then(|location| resolve(&url, location.to_str().ok()?)) {
             Some(next) if next.host() == url.host() => url = next,
             _ => return Ok(response.status()),
         }
     }
     bail!("stopped after {MAX_REDIRECTS} redirects")
+}
+
+fn resolve(base: &Uri, location: &str) -> Option<Uri> {
+    let (scheme, authority, (folder, _)) = (base.scheme()?, base.authority()?, base.path().rsplit_once('/')?);
+    let whole = match location {
+        _ if location.starts_with("http://") || location.starts_with("https://") => location.to_owned(),
+        _ if location.starts_with("//") => format!("{scheme}:{location}"),
+        _ if location.starts_with('/') => format!("{scheme}://{authority}{location}"),
+        _ => format!("{scheme}://{authority}{folder}/{location}"),
+    };
+    whole.parse().ok()
 }
 
 pub fn authority(host: &str, port: u16) -> String {
@@ -58,15 +71,16 @@ fn headers(action: &HTTPGetAction) -> Result<HeaderMap> {
     Ok(headers)
 }
 
-async fn send(url: &Url, mut headers: HeaderMap) -> Result<Response<Incoming>> {
-    let (host, port) = (url.host_str().context("no host")?, url.port_or_known_default().context("no port")?);
-    headers.entry(HOST).or_insert(url.authority().parse()?);
-    let mut request = Request::get(&url[url::Position::BeforePath..url::Position::AfterQuery]).body(String::new())?;
+async fn send(url: &Uri, mut headers: HeaderMap) -> Result<Response<Incoming>> {
+    let authority = url.authority().context("no host")?;
+    headers.entry(HOST).or_insert(authority.as_str().parse()?);
+    let mut request = Request::get(url.path_and_query().map_or("/", |path| path.as_str())).body(String::new())?;
     *request.headers_mut() = headers;
-    if url.scheme() == "https" {
-        exchange(TLS.connect(&format!("https://{host}:{port}").parse()?).await?, request).await
+    if url.scheme_str() == Some("https") {
+        exchange(TLS.connect(url).await?, request).await
     } else {
-        exchange(TokioIo::new(TcpStream::connect((host.trim_matches(['[', ']']), port)).await?), request).await
+        let place = (authority.host().trim_matches(['[', ']']), authority.port_u16().unwrap_or(80));
+        exchange(TokioIo::new(TcpStream::connect(place).await?), request).await
     }
 }
 
@@ -74,7 +88,8 @@ async fn exchange<T>(stream: T, request: Request<String>) -> Result<Response<Inc
 where
     T: hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
 {
-    let (mut sender, connection) = hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(stream).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(stream).await?;
     let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
     let mut response = sender.send_request(request).await?;
     // A server that is cut off amid its answer logs an error for each probe.
@@ -83,10 +98,15 @@ where
 }
 
 static TLS: LazyLock<Connector> = LazyLock::new(|| {
-    let builder = ClientConfig::builder_with_provider(keelson_pki::provider()).with_safe_default_protocol_versions();
+    let builder = ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
     let builder = builder.expect("ring has the usual versions").dangerous();
     Connector::new(builder.with_custom_certificate_verifier(Arc::new(AnyServer)).with_no_client_auth().into())
 });
+
+#[allow(deprecated, reason = "ring is the project's only cryptography")]
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
 
 /// A pod's certificate does not name its address, and a probe asks only whether it answers.
 #[derive(Debug)]
@@ -95,19 +115,36 @@ struct AnyServer;
 type Verdict<T> = Result<T, rustls::Error>;
 
 impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(&self, _: &CertificateDer, _: &[CertificateDer], _: &ServerName, _: &[u8], _: UnixTime) -> Verdict<ServerCertVerified> {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> Verdict<HandshakeSignatureValid> {
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 
-    fn verify_tls13_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> Verdict<HandshakeSignatureValid> {
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        keelson_pki::provider().signature_verification_algorithms.supported_schemes()
+        provider().signature_verification_algorithms.supported_schemes()
     }
 }

@@ -47,12 +47,19 @@ impl Target {
         let attempt = async {
             if let Some(get) = &probe.http_get {
                 Ok(self.http(get).await?.and_then(|status| {
-                    ensure!((200..400).contains(&status.as_u16()), "HTTP probe failed with statuscode: {}", status.as_u16());
+                    ensure!(
+                        (200..400).contains(&status.as_u16()),
+                        "HTTP probe failed with statuscode: {}",
+                        status.as_u16()
+                    );
                     Ok(())
                 }))
             } else if let Some(tcp) = &probe.tcp_socket {
                 let (host, port) = self.place(&tcp.host, &tcp.port)?;
-                Ok(TcpStream::connect((host, port)).await.with_context(|| format!("connect to {host} port {port}")).map(drop))
+                Ok(TcpStream::connect((host, port))
+                    .await
+                    .with_context(|| format!("connect to {host} port {port}"))
+                    .map(drop))
             } else {
                 let grpc = probe.grpc.as_ref().context("the probe has no action")?;
                 let (host, port) = self.place("", &IntOrString::Int(grpc.port))?;
@@ -67,7 +74,9 @@ impl Target {
         let outcome = match hook {
             LifecycleHandler { exec: Some(exec), .. } => self.exec(exec.command.clone(), Duration::ZERO).await,
             // A hook has done its work once it is delivered, whatever the answer.
-            LifecycleHandler { http_get: Some(get), .. } => outcome(self.http(get).await.map(|answer| answer.map(drop))),
+            LifecycleHandler { http_get: Some(get), .. } => {
+                outcome(self.http(get).await.map(|answer| answer.map(drop)))
+            }
             LifecycleHandler { sleep: Some(pause), .. } => {
                 sleep(Duration::from_secs(pause.seconds.unsigned_abs())).await;
                 Outcome::Passed
@@ -88,7 +97,9 @@ impl Target {
                 let output: Vec<u8> = done.stdout.into_iter().chain(done.stderr).take(MAX_OUTPUT_BYTES).collect();
                 Outcome::Failed(format!("exit code {}: {}", done.exit_code, String::from_utf8_lossy(&output).trim()))
             }
-            Err(status) if status.code() == Code::DeadlineExceeded => Outcome::Failed(format!("command timed out after {limit:?}")),
+            Err(status) if status.code() == Code::DeadlineExceeded => {
+                Outcome::Failed(format!("command timed out after {limit:?}"))
+            }
             Err(status) => Outcome::Unknown(status.message().to_owned()),
         }
     }
@@ -103,7 +114,9 @@ impl Target {
         let host = if host.is_empty() { self.address.as_deref().context("the pod has no address")? } else { host };
         let number = match port {
             IntOrString::Int(number) => Some(*number),
-            IntOrString::String(name) => self.container.ports.iter().find(|it| it.name == *name).map(|it| it.container_port),
+            IntOrString::String(name) => {
+                self.container.ports.iter().find(|it| it.name == *name).map(|it| it.container_port)
+            }
         };
         let number = number.and_then(|number| number.try_into().ok());
         Ok((host, number.with_context(|| format!("the container has no port {port}"))?))
