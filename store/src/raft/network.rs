@@ -8,13 +8,13 @@ use std::time::Duration;
 use futures::StreamExt;
 use keelson_process::Connector;
 use keelson_proto_peer::{self as wire, Seat, peer_client};
-use openraft::type_config::alias::SnapshotOf;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
 };
+use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio_stream::wrappers::ReceiverStream;

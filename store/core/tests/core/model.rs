@@ -32,7 +32,8 @@ fn put(key: Bytes, value: Bytes) -> Request {
 
 fn watch_all(store: &Store<MemoryDisk>, start_revision: i64, fragment: bool) -> Watches {
     let mut watches = Watches::default();
-    let all = WatchCreateRequest { range_end: "\0".into(), start_revision, prev_kv: true, fragment, ..Default::default() };
+    let all =
+        WatchCreateRequest { range_end: "\0".into(), start_revision, prev_kv: true, fragment, ..Default::default() };
     assert_eq!(watches.request(RequestUnion::CreateRequest(all), store).len(), 1);
     watches
 }
@@ -51,9 +52,15 @@ impl Model {
         for request in txn.success.iter().flat_map(|operation| operation.request.clone()) {
             match request {
                 Request::RequestPut(PutRequest { key, value, .. }) => {
-                    let (created, version) = state.get(&key).map_or((revision, 1), |old| (old.create_revision, old.version + 1));
-                    let kv = KeyValue { key, value, create_revision: created, mod_revision: revision, version, lease: 0 };
-                    self.events.push(Event { r#type: 0, prev_kv: state.insert(kv.key.clone(), kv.clone()), kv: Some(kv) });
+                    let (created, version) =
+                        state.get(&key).map_or((revision, 1), |old| (old.create_revision, old.version + 1));
+                    let kv =
+                        KeyValue { key, value, create_revision: created, mod_revision: revision, version, lease: 0 };
+                    self.events.push(Event {
+                        r#type: 0,
+                        prev_kv: state.insert(kv.key.clone(), kv.clone()),
+                        kv: Some(kv),
+                    });
                 }
                 Request::RequestDeleteRange(delete) => {
                     for (key, old) in state.extract_if(delete.key..delete.range_end, |_, _| true) {
