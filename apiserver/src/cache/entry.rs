@@ -23,8 +23,9 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// An object that was never stored has revision 0.
     pub fn new(kind: &Arc<dyn Kind>, object: &mut dyn Object, revision: i64) -> Self {
-        object.metadata_mut().resource_version = revision.to_string();
+        object.metadata_mut().resource_version = if revision > 0 { revision.to_string() } else { String::new() };
         let metadata = object.metadata();
         Self {
             kind: kind.clone(),

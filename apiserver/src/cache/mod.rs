@@ -103,6 +103,11 @@ impl Cache {
         *self.revision.borrow()
     }
 
+    /// The newest revision at which a locked collection can be read whole. A reload resets it before the cache knows.
+    pub fn revision_of(&self, collection: &Collection) -> i64 {
+        self.revision().max(collection.floor())
+    }
+
     pub fn is_following(&self) -> bool {
         self.heard.lock().elapsed() < CATCH_UP
     }

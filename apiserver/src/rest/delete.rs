@@ -1,0 +1,172 @@
+//! Delete: at once, or after a grace period and the finalizers.
+
+use axum::response::Response;
+use futures::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
+use jiff::SignedDuration;
+use keelson_api::meta::{DeleteOptions, ObjectMeta, Preconditions, Status, StatusDetails};
+use keelson_api::{Object, Time};
+use keelson_kinds::Kind;
+
+use super::change::Outcome;
+use super::{Edit, Plan, Presenter, Request, change, list, options};
+use crate::http::Call;
+use crate::status::{Error, Result};
+
+const ORPHAN: &str = "orphan";
+const FOREGROUND: &str = "foregroundDeletion";
+/// How many objects of a collection are deleted at a time.
+const AT_ONCE: usize = 16;
+
+struct Delete<'a> {
+    request: Request<'a>,
+    options: &'a DeleteOptions,
+}
+
+pub async fn delete(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
+    let (options, dry_run) = read_options(request.call)?;
+    let edit = Delete { request, options: &options };
+    let (outcome, entry) = change(&request.call.server, request.target(dry_run), &edit).await?;
+    if outcome != Outcome::Removed || request.objects.shelf.kind.info().returns_deleted {
+        let is_accepted = outcome != Outcome::Removed && options.orphan_dependents == Some(false);
+        return Ok(presenter.reply(if is_accepted { StatusCode::ACCEPTED } else { StatusCode::OK }, &entry));
+    }
+    let details = StatusDetails { uid: entry.object().metadata().uid.clone(), ..request.subject().details() };
+    let status = Status { status: "Success".to_owned(), details: Some(Box::new(details)), ..Status::default() };
+    Ok(presenter.encoding().reply(StatusCode::OK, &status))
+}
+
+pub async fn delete_collection(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
+    let (options, dry_run) = &read_options(request.call)?;
+    let (metadata, entries) = list::select(request).await?;
+    let each = stream::iter(entries.clone()).map(Ok).try_for_each_concurrent(AT_ONCE, |entry| async move {
+        let request = Request { name: &entry.name, ..request };
+        match change(&request.call.server, request.target(*dry_run), &Delete { request, options }).await {
+            Err(error) if error.code() != 404 => Err(error),
+            _ => Ok(()),
+        }
+    });
+    each.await.map(|()| presenter.list(metadata, &entries))
+}
+
+/// The options are in the body, or else in the URL. Returns whether it is a dry run, too.
+fn read_options(call: &Call) -> Result<(DeleteOptions, bool)> {
+    let query = &call.query;
+    let mut options = DeleteOptions::default();
+    if call.body.is_empty() {
+        options.grace_period_seconds = query.number("gracePeriodSeconds")?;
+        options.orphan_dependents = query.choice("orphanDependents");
+        options.propagation_policy = query.get("propagationPolicy").map(str::to_owned);
+    } else {
+        // Every group version has this kind, so any `apiVersion` will do.
+        let kind = call.decode_into(&mut options)?.kind;
+        if !["", "DeleteOptions"].contains(&kind.as_str()) {
+            return Err(Error::bad_request(format!("the body of a delete must be DeleteOptions, not {kind}")));
+        }
+    }
+    options::check("DeleteOptions", |at| {
+        let (Some(policy), at) = (&options.propagation_policy, at.field("propagationPolicy")) else { return };
+        at.one_of(policy, &["Foreground", "Background", "Orphan"]);
+        if options.orphan_dependents.is_some() {
+            at.invalid(policy, "orphanDependents and deletionPropagation cannot be both set");
+        }
+    })?;
+    let dry_run = options::dry_run("DeleteOptions", options.dry_run.iter().map(String::as_str).chain(query.all("dryRun")))?;
+    Ok((options, dry_run))
+}
+
+impl Edit for Delete<'_> {
+    async fn plan(&self, old: Option<&dyn Object>) -> Result<Plan> {
+        let old = old.ok_or_else(|| self.request.subject().not_found())?;
+        if let Some(why) = self.options.preconditions.as_ref().and_then(|wanted| unmet(wanted, old.metadata())) {
+            return Err(self.request.subject().conflict(why));
+        }
+        self.request.call.attempt(Some(old)).validate_delete(old)?;
+        Ok(decide(&*self.request.objects.shelf.kind, old, self.options, Time::now()))
+    }
+}
+
+fn unmet(wanted: &Preconditions, actual: &ObjectMeta) -> Option<String> {
+    let both = [("UID", &wanted.uid, &actual.uid), ("ResourceVersion", &wanted.resource_version, &actual.resource_version)];
+    both.into_iter().find_map(|(what, wanted, actual)| {
+        let wanted = wanted.as_ref().filter(|wanted| *wanted != actual)?;
+        Some(format!("the {what} in the precondition ({wanted}) does not match the {what} in record ({actual})"))
+    })
+}
+
+fn decide(kind: &dyn Kind, old: &dyn Object, options: &DeleteOptions, now: Time) -> Plan {
+    let requested = options.grace_period_seconds.map(|seconds| if seconds < 0 { 1 } else { seconds });
+    let mut object = kind.copy(old);
+    let metadata = object.metadata_mut();
+    choose_finalizer(metadata, options);
+    // A second delete can only bring the end nearer.
+    let (began, grace) = match (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds.unwrap_or(0)) {
+        (Some(due), before) => (later(due, -before), requested.unwrap_or(before).min(before)),
+        (None, _) => (now, kind.grace_period(old, requested).unwrap_or(0).min(i32::MAX.into())),
+    };
+    if !metadata.is_deleting() && metadata.generation > 0 {
+        metadata.generation += 1;
+    }
+    (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (Some(later(began, grace)), Some(grace));
+    kind.begin_deletion(&mut *object);
+    if grace == 0 && !kind.is_held(&*object) { Plan::Remove(object) } else { Plan::Put(object) }
+}
+
+fn later(time: Time, seconds: i64) -> Time {
+    time.timestamp().checked_add(SignedDuration::from_secs(seconds)).map_or(time, Time::from)
+}
+
+/// The finalizer tells the garbage collector what becomes of the dependents.
+fn choose_finalizer(metadata: &mut ObjectMeta, options: &DeleteOptions) {
+    let wanted = match (options.propagation_policy.as_deref(), options.orphan_dependents) {
+        (None, None) => return,
+        (Some("Orphan"), _) | (_, Some(true)) => Some(ORPHAN),
+        (Some("Foreground"), _) => Some(FOREGROUND),
+        _ => None,
+    };
+    metadata.finalizers.retain(|held| Some(held.as_str()) == wanted || ![ORPHAN, FOREGROUND].contains(&held.as_str()));
+    if let Some(missing) = wanted.filter(|wanted| !metadata.has_finalizer(wanted)) {
+        metadata.finalizers.push(missing.to_owned());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_api::core::Pod;
+    use keelson_api::{Message, Resource};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Deletes a running pod with each of the options in turn, ten seconds apart.
+    fn after(deletes: &[Value]) -> Option<(i64, Vec<String>)> {
+        let kind = keelson_kinds::stored().into_iter().find(|kind| kind.resource() == Pod::TYPE).unwrap();
+        let pod = Pod::from_value(&json!({"spec": {"nodeName": "a", "terminationGracePeriodSeconds": 30}})).unwrap();
+        let mut object: Box<dyn Object> = Box::new(pod);
+        for (options, turn) in deletes.iter().zip(0..) {
+            let (options, now) = (DeleteOptions::from_value(options).unwrap(), later(Time::default(), turn * 10));
+            let Plan::Put(kept) = decide(&*kind, &*object, &options, now) else { return None };
+            object = kept;
+        }
+        let due = object.metadata().deletion_timestamp.unwrap().timestamp();
+        Some((due.duration_since(Time::default().timestamp()).as_secs(), object.metadata().finalizers.clone()))
+    }
+
+    #[test]
+    fn a_grace_period_only_shrinks_and_finalizers_outlast_it() {
+        let grace = |seconds: i64| json!({"gracePeriodSeconds": seconds});
+        let policy = |name: &str| json!({"propagationPolicy": name});
+        for (deletes, expected) in [
+            (vec![json!({})], Some((30, vec![]))),
+            (vec![grace(-5)], Some((1, vec![]))),
+            (vec![json!({}), grace(60)], Some((30, vec![]))),
+            (vec![json!({}), grace(20)], Some((20, vec![]))),
+            (vec![json!({}), grace(0)], None),
+            (vec![policy("Foreground"), grace(0)], Some((0, vec![FOREGROUND.to_owned()]))),
+            (vec![policy("Foreground"), policy("Orphan")], Some((30, vec![ORPHAN.to_owned()]))),
+            (vec![policy("Orphan"), grace(0), policy("Background")], None),
+        ] {
+            assert_eq!(after(&deletes), expected, "{deletes:?}");
+        }
+    }
+}

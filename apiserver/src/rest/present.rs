@@ -1,0 +1,183 @@
+//! Gives objects the form and the encoding that the client asked for. The usual ones are the cache's own bytes.
+
+use std::convert::Infallible;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use jiff::Timestamp;
+use keelson_api::meta::{ListMeta, ObjectMeta, PartialObjectMetadata, Table, TableRow};
+use keelson_api::schema::Schema;
+use keelson_api::{Message, Object, RawJson, json, protobuf, wire};
+use keelson_kinds::table::Column;
+
+use super::Objects;
+use crate::cache::Entry;
+use crate::http::{Call, Encoding, Form, Format};
+use crate::status::{Error, Result};
+
+/// A long answer is sent in pieces of about this size.
+pub const CHUNK_BYTES: usize = 64 << 10;
+
+pub struct Presenter {
+    objects: Objects,
+    format: Format,
+    /// What each row of a table carries beside its cells.
+    in_rows: Option<Form>,
+    shows_columns: bool,
+}
+
+impl Presenter {
+    pub fn negotiate(call: &Call, objects: &Objects) -> Result<Self> {
+        let format = Format::negotiate(&call.headers, &[Form::Metadata, Form::Table])?;
+        let in_rows = match call.query.text("includeObject") {
+            "" | "Metadata" => Some(Form::Metadata),
+            "Object" => Some(Form::Whole),
+            "None" => None,
+            other => return Err(Error::bad_request(format!("includeObject must be Metadata, Object or None, not {other:?}"))),
+        };
+        Ok(Self { objects: objects.clone(), format, in_rows, shows_columns: true })
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        self.format.encoding
+    }
+
+    /// A watch names its columns only once.
+    pub fn omit_columns(&mut self) {
+        self.shows_columns = false;
+    }
+
+    pub fn reply(&self, code: StatusCode, entry: &Entry) -> Response {
+        self.encoding().send(code, self.body(entry).into())
+    }
+
+    /// One object, standing alone.
+    pub fn body(&self, entry: &Entry) -> Bytes {
+        if self.format.form == Form::Table {
+            let metadata = ListMeta { resource_version: entry.revision.to_string(), ..ListMeta::default() };
+            return self.table(metadata, [entry]).to_json().into();
+        }
+        let (item, Schema { api_version, name, .. }) = (self.item(entry, self.format), self.schema());
+        match self.encoding() {
+            Encoding::Protobuf => [&wire::envelope_start(api_version, name, item.len()), &item[..], wire::ENVELOPE_END].concat().into(),
+            _ => item,
+        }
+    }
+
+    /// An object that has nothing but this metadata.
+    pub fn hollow(&self, metadata: ObjectMeta) -> Vec<u8> {
+        if self.format.form == Form::Table {
+            return self.table(ListMeta { resource_version: metadata.resource_version, ..ListMeta::default() }, []).to_json();
+        }
+        let mut object = self.objects.kind.blank();
+        *object.metadata_mut() = metadata;
+        self.encoding().encode(&*reduce(object, self.format.form))
+    }
+
+    pub fn list(&self, metadata: ListMeta, entries: &[std::sync::Arc<Entry>]) -> Response {
+        let encoding = self.encoding();
+        if self.format.form == Form::Table {
+            return encoding.reply(StatusCode::OK, &self.table(metadata, entries.iter().map(|entry| &**entry)));
+        }
+        let items = entries.iter().map(|entry| self.item(entry, self.format));
+        let pieces = match encoding {
+            Encoding::Protobuf => protobuf_list(self.schema(), &metadata, items),
+            _ => json_list(self.schema(), &metadata, items),
+        };
+        if encoding == Encoding::Yaml {
+            return encoding.send(StatusCode::OK, pieces.concat());
+        }
+        let chunks = futures::stream::iter(chunks(pieces).map(Ok::<_, Infallible>));
+        ([(CONTENT_TYPE, encoding.media_type())], Body::from_stream(chunks)).into_response()
+    }
+
+    fn schema(&self) -> &'static Schema {
+        if self.format.form == Form::Metadata { PartialObjectMetadata::schema() } else { self.objects.kind.schema() }
+    }
+
+    /// JSON, or a protobuf message without its envelope.
+    fn item(&self, entry: &Entry, Format { encoding, form }: Format) -> Bytes {
+        let (is_protobuf, view) = (encoding == Encoding::Protobuf, &self.objects.view);
+        if form == Form::Whole && view.is_none() {
+            return if is_protobuf { entry.protobuf.clone() } else { entry.json().clone() };
+        }
+        let shown = reduce(view.as_ref().map_or_else(|| entry.object(), |view| view.show(&*entry.object())), form);
+        if is_protobuf { protobuf::encode(&*shown) } else { json::encode(&*shown) }.into()
+    }
+
+    /// A view that is a resource of its own has the stored kind's columns.
+    fn table<'a>(&self, metadata: ListMeta, entries: impl IntoIterator<Item = &'a Entry>) -> Table {
+        let (kind, now) = (&self.objects.shelf.kind, Timestamp::now());
+        let row = |entry: &Entry| TableRow {
+            cells: kind.row(&*entry.object(), now).iter().map(RawJson::from).collect(),
+            object: RawJson(self.in_rows.map(|form| self.item(entry, Format { encoding: Encoding::Json, form })).unwrap_or_default().into()),
+            conditions: Vec::new(),
+        };
+        let columns = if self.shows_columns { kind.columns() } else { &[] };
+        Table { metadata, column_definitions: columns.iter().map(Column::definition).collect(), rows: entries.into_iter().map(row).collect() }
+    }
+}
+
+fn reduce(mut object: Box<dyn Object>, form: Form) -> Box<dyn Object> {
+    if form == Form::Metadata { Box::new(PartialObjectMetadata { metadata: std::mem::take(object.metadata_mut()) }) } else { object }
+}
+
+fn protobuf_list(item: &Schema, metadata: &ListMeta, items: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
+    let mut pieces = vec![Bytes::new(), wire::list_start(metadata).into()];
+    pieces.extend(items.flat_map(|item| [wire::item_start(item.len()).into(), item]));
+    let length = pieces.iter().map(Bytes::len).sum();
+    pieces[0] = wire::envelope_start(item.api_version, &format!("{}List", item.name), length).into();
+    pieces.push(wire::ENVELOPE_END.into());
+    pieces
+}
+
+/// The list names the kind, so its items leave that out.
+fn json_list(Schema { name, api_version, .. }: &Schema, metadata: &ListMeta, items: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
+    let start = |suffix| format!(r#"{{"kind":"{name}{suffix}","apiVersion":"{api_version}","#);
+    let (named, metadata) = (start("").len(), metadata.to_value());
+    let mut pieces = vec![format!(r#"{}"metadata":{metadata},"items":["#, start("List")).into()];
+    for (index, item) in items.enumerate() {
+        pieces.extend([if index == 0 { "{" } else { ",{" }.into(), item.slice(named..)]);
+    }
+    pieces.push("]}\n".into());
+    pieces
+}
+
+fn chunks(pieces: Vec<Bytes>) -> impl Iterator<Item = Vec<u8>> {
+    let mut pieces = pieces.into_iter();
+    std::iter::from_fn(move || {
+        let mut chunk = Vec::from(&pieces.next()?[..]);
+        while chunk.len() < CHUNK_BYTES
+            && let Some(piece) = pieces.next()
+        {
+            chunk.extend_from_slice(&piece);
+        }
+        Some(chunk)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_api::core::ConfigMap;
+
+    use super::*;
+
+    #[test]
+    fn a_list_in_pieces_reads_back_whole() {
+        let metadata = ListMeta { resource_version: "7".to_owned(), ..ListMeta::default() };
+        for count in [0, 1, 5000] {
+            let map = |index: i32| ConfigMap { metadata: ObjectMeta::named("a", &index.to_string()), ..ConfigMap::default() };
+            let items: Vec<_> = (0..count).map(map).collect();
+            for pieces in [
+                json_list(ConfigMap::schema(), &metadata, items.iter().map(|item| item.to_json().into())),
+                protobuf_list(ConfigMap::schema(), &metadata, items.iter().map(|item| item.to_protobuf().into())),
+            ] {
+                let list = wire::decode_list(&chunks(pieces).flatten().collect::<Vec<_>>()).unwrap();
+                assert_eq!(list, wire::List { metadata: metadata.clone(), items: items.clone() });
+            }
+        }
+    }
+}

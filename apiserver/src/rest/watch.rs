@@ -1,0 +1,166 @@
+//! Watch: what there is, what has happened since a revision, and then what happens.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use futures::stream;
+use http::header::CONTENT_TYPE;
+use keelson_api::meta::ObjectMeta;
+use keelson_api::wire;
+use tokio::sync::mpsc::Receiver;
+use tokio::sync::mpsc::error::TryRecvError;
+use tokio::time::{Instant, sleep_until};
+
+use super::present::CHUNK_BYTES;
+use super::{Presenter, Request, options};
+use crate::cache::Event;
+use crate::http::{Encoding, Query};
+use crate::server::Server;
+use crate::status::{Error, Result};
+
+const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
+/// Without `timeoutSeconds`, watches end at scattered times, so that their clients do not all return at once.
+const USUAL_SECONDS: std::ops::Range<u32> = 1800..3600;
+
+struct Stream {
+    server: std::sync::Arc<Server>,
+    presenter: Presenter,
+    /// What is due before anything from `events`.
+    backlog: VecDeque<Event>,
+    /// Whether the end of the backlog is marked by a bookmark.
+    marks_backlog: bool,
+    events: Receiver<Event>,
+    /// The client has been sent every change up to here, but for the backlog.
+    revision: i64,
+    wants_bookmarks: bool,
+    next_bookmark: Instant,
+    deadline: Instant,
+    has_ended: bool,
+}
+
+pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Response> {
+    let (server, query, shelf) = (&request.call.server, &request.call.query, &request.objects.shelf);
+    let media_type = match presenter.encoding() {
+        Encoding::Json => wire::JSON.to_owned(),
+        Encoding::Protobuf => format!("{};stream=watch", wire::PROTOBUF),
+        Encoding::Yaml => return Err(Error::new(406, "NotAcceptable", "a watch is served as JSON or protobuf")),
+    };
+    let respond = |body: Body| ([(CONTENT_TYPE, media_type)], body).into_response();
+    let filter = request.filter()?.within(request.namespace);
+    let filter = if request.name.is_empty() { filter } else { filter.named(request.name) };
+    let seconds = query.number::<u64>("timeoutSeconds")?.map(|seconds| u32::try_from(seconds).unwrap_or(u32::MAX));
+    let seconds = seconds.filter(|seconds| *seconds > 0).unwrap_or_else(|| rand::random_range(USUAL_SECONDS));
+
+    let (version, asks_for_state) = (options::version(query)?, initial_events(query)?);
+    let resumes_at = version.filter(|version| *version > 0 && asks_for_state != Some(true));
+    match (resumes_at, version) {
+        (Some(_), _) => {}
+        (None, Some(oldest)) => server.cache.reach(oldest).await?,
+        (None, None) => server.cache.catch_up(&server.store).await?,
+    }
+
+    let mut objects = shelf.objects.write();
+    let revision = resumes_at.unwrap_or_else(|| server.cache.revision_of(&objects));
+    let mut backlog = VecDeque::new();
+    if resumes_at.is_none() && asks_for_state != Some(false) {
+        let present = objects.at(revision, &shelf.span(request.namespace)).into_iter().flatten();
+        backlog.extend(present.filter(|entry| filter.matches(entry)).map(|entry| Event { change: "ADDED", entry: entry.clone() }));
+    }
+    let Some((missed, events)) = objects.watch(revision, filter) else {
+        let error = Error::expired(format!("too old resource version: {revision} ({})", objects.floor()));
+        return Ok(respond(wire::watch_frame("ERROR", &presenter.encoding().encode(&*error.0)).into()));
+    };
+    drop(objects);
+
+    // Changes that reached the shelf just now count as part of the state.
+    let revision = missed.last().map_or(revision, |last| last.entry.revision);
+    backlog.extend(missed);
+    let (now, wants_bookmarks) = (Instant::now(), query.flag("allowWatchBookmarks"));
+    let stream = Stream {
+        server: server.clone(),
+        presenter,
+        backlog,
+        marks_backlog: wants_bookmarks && asks_for_state == Some(true),
+        events,
+        revision,
+        wants_bookmarks,
+        next_bookmark: now + BOOKMARK_EVERY,
+        deadline: now + Duration::from_secs(seconds.into()),
+        has_ended: false,
+    };
+    let chunks = stream::unfold(stream, |mut stream| async { Some((Ok::<_, Infallible>(stream.next().await?), stream)) });
+    Ok(respond(Body::from_stream(chunks)))
+}
+
+fn initial_events(query: &Query) -> Result<Option<bool>> {
+    let choice = query.choice("sendInitialEvents");
+    options::check("ListOptions", |at| {
+        let why = match (choice, query.text("resourceVersionMatch")) {
+            (None, "") | (Some(_), "NotOlderThan") => return,
+            (None, _) => "resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided",
+            (Some(_), _) => "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan",
+        };
+        at.field("resourceVersionMatch").forbidden(why);
+    })?;
+    Ok(choice)
+}
+
+impl Stream {
+    /// As many frames as are ready, in one piece.
+    async fn next(&mut self) -> Option<Vec<u8>> {
+        let (mut chunk, shutdown) = (Vec::new(), self.server.process.shutdown());
+        while chunk.len() < CHUNK_BYTES
+            && let Some(event) = self.backlog.pop_front()
+        {
+            self.send(&event, &mut chunk);
+        }
+        if self.backlog.is_empty() && std::mem::take(&mut self.marks_backlog) {
+            self.bookmark(&[("k8s.io/initial-events-end", "true")], &mut chunk);
+        }
+        while chunk.is_empty() && !self.has_ended {
+            let is_quiet = tokio::select! {
+                biased;
+                () = shutdown.cancelled() => { self.has_ended = true; true }
+                () = sleep_until(self.next_bookmark.min(self.deadline)) => {
+                    self.has_ended = self.deadline <= self.next_bookmark;
+                    self.next_bookmark = Instant::now() + BOOKMARK_EVERY;
+                    true
+                }
+                event = self.events.recv() => { self.send(&event?, &mut chunk); false }
+            };
+            // Read first: once the channel is then empty, nothing up to this revision is unsent.
+            let reached = self.server.cache.revision();
+            if self.drain(&mut chunk) && is_quiet && self.wants_bookmarks {
+                self.revision = self.revision.max(reached);
+                self.bookmark(&[], &mut chunk);
+            }
+        }
+        Some(chunk).filter(|chunk| !chunk.is_empty())
+    }
+
+    /// Whether the channel was emptied, and is still open.
+    fn drain(&mut self, chunk: &mut Vec<u8>) -> bool {
+        while chunk.len() < CHUNK_BYTES {
+            match self.events.try_recv() {
+                Ok(event) => self.send(&event, chunk),
+                Err(why) => return why == TryRecvError::Empty,
+            }
+        }
+        false
+    }
+
+    fn send(&mut self, event: &Event, chunk: &mut Vec<u8>) {
+        self.revision = self.revision.max(event.entry.revision);
+        chunk.extend(wire::watch_frame(event.change, &self.presenter.body(&event.entry)));
+        self.presenter.omit_columns();
+    }
+
+    fn bookmark(&self, annotations: &[(&str, &str)], chunk: &mut Vec<u8>) {
+        let annotations = annotations.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let metadata = ObjectMeta { resource_version: self.revision.to_string(), annotations, ..ObjectMeta::default() };
+        chunk.extend(wire::watch_frame("BOOKMARK", &self.presenter.hollow(metadata)));
+    }
+}

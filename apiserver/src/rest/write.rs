@@ -1,0 +1,212 @@
+//! Create, update and patch: three ways to propose an object, and one way to judge it.
+
+use axum::response::Response;
+use http::StatusCode;
+use keelson_api::meta::ObjectMeta;
+use keelson_api::{Object, Time, json};
+use keelson_kinds::At;
+use keelson_merge::Shape;
+use rand::seq::IndexedRandom;
+use serde_json::Value;
+
+use super::change::Outcome;
+use super::options::WriteOptions;
+use super::ownership::Ownership;
+use super::patch::Patch;
+use super::{Edit, Plan, Presenter, Request, change};
+use crate::auth::{self, Access};
+use crate::status::{Error, Result};
+
+/// How often a generated name is drawn before a clash is reported.
+const NAME_DRAWS: usize = 8;
+const STALE: &str = "the object has been modified; please apply your changes to the latest version and try again";
+
+enum Proposal {
+    Create(Box<dyn Object>),
+    Replace(Box<dyn Object>),
+    Patch(Patch),
+}
+
+#[derive(Clone, Copy)]
+struct Write<'a> {
+    request: Request<'a>,
+    options: &'a WriteOptions<'a>,
+    proposal: &'a Proposal,
+}
+
+pub async fn create(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
+    let (options, mut object) = (WriteOptions::read(request.call, "CreateOptions")?, decode_body(request)?);
+    let is_generated = object.metadata().name.is_empty() && !object.metadata().generate_name.is_empty();
+    let mut draws_left = if is_generated { NAME_DRAWS } else { 1 };
+    loop {
+        draws_left -= 1;
+        if is_generated {
+            object.metadata_mut().name = generate_name(&object.metadata().generate_name);
+        }
+        let request = Request { name: &object.metadata().name, ..request };
+        let proposal = Proposal::Create(request.objects.kind.copy(&*object));
+        match (Write { request, options: &options, proposal: &proposal }).run(presenter).await {
+            Err(error) if draws_left > 0 && error.0.reason == "AlreadyExists" => {}
+            answer => return answer,
+        }
+    }
+}
+
+pub async fn update(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
+    let (options, object) = (WriteOptions::read(request.call, "UpdateOptions")?, decode_body(request)?);
+    Write { request, options: &options, proposal: &Proposal::Replace(object) }.run(presenter).await
+}
+
+pub async fn patch(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
+    let (options, patch) = (WriteOptions::read(request.call, "PatchOptions")?, Patch::read(request.call)?);
+    Write { request, options: &options, proposal: &Proposal::Patch(patch) }.run(presenter).await
+}
+
+fn decode_body(request: Request<'_>) -> Result<Box<dyn Object>> {
+    let mut object = request.objects.kind.blank();
+    request.call.judge(request.call.decode_into(&mut *object)?, &*object)?;
+    Ok(object)
+}
+
+impl Edit for Write<'_> {
+    async fn plan(&self, stored: Option<&dyn Object>) -> Result<Plan> {
+        let Request { call, objects, .. } = self.request;
+        let (kind, is_create) = (&objects.shelf.kind, matches!(self.proposal, Proposal::Create(_)));
+        // A create is judged by itself first, so that an invalid one hears of that before it hears of a clash.
+        let old = stored.filter(|_| !is_create);
+        if old.is_none() && !is_create {
+            self.check_may_create().await?;
+        }
+        let mut shown = self.propose(old)?;
+        self.check_identity(shown.metadata_mut(), old.map(Object::metadata))?;
+
+        let mut object = objects.absorb(shown, old);
+        if old.is_none() {
+            stamp_new(object.metadata_mut(), Time::now());
+        }
+        call.attempt(old).mutate(&mut *object).await?;
+        kind.fill_defaults(&mut *object);
+        kind.prepare(&mut *object, old, objects.part);
+        let faults = kind.validate(&*object, old, objects.part);
+        if !faults.is_empty() {
+            return Err(Error::invalid(kind.resource().group, kind.resource().kind, self.request.name, &faults));
+        }
+        call.attempt(old).validate(&*object).await?;
+
+        if is_create && stored.is_some() {
+            return Err(self.request.subject().already_exists());
+        }
+        let metadata = object.metadata();
+        let is_due = metadata.is_deleting() && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0;
+        Ok(if is_due && !kind.is_held(&*object) { Plan::Remove(object) } else { Plan::Put(object) })
+    }
+}
+
+impl Write<'_> {
+    async fn run(self, presenter: &Presenter) -> Result<Response> {
+        let target = self.request.target(self.options.dry_run);
+        let (outcome, entry) = change(&self.request.call.server, target, &self).await?;
+        Ok(presenter.reply(if outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK }, &entry))
+    }
+
+    /// An update or a patch of something that is not there.
+    async fn check_may_create(self) -> Result<()> {
+        let Request { call, objects, .. } = self.request;
+        let applies = matches!(self.proposal, Proposal::Patch(Patch::Apply { .. }));
+        let replaces = matches!(self.proposal, Proposal::Replace(_)) && objects.shelf.kind.info().creates_on_update;
+        if !(applies || replaces) || !call.access.subresource.is_empty() {
+            return Err(self.request.subject().not_found());
+        }
+        auth::authorize(&call.server, &call.user, &Access { verb: "create".to_owned(), ..(*call.access).clone() }).await
+    }
+
+    /// The object as the client would have it, in the served form, with its defaults and its owners.
+    fn propose(self, old: Option<&dyn Object>) -> Result<Box<dyn Object>> {
+        let kind = &self.request.objects.kind;
+        let ownership = Ownership::new(self.request, self.options.manager, old);
+        let mut object = match self.proposal {
+            Proposal::Create(object) | Proposal::Replace(object) => kind.copy(&**object),
+            Proposal::Patch(Patch::Edit(edits)) => self.decode(&edits.apply_to(ownership.whole(), Shape::of(kind.schema()))?)?,
+            Proposal::Patch(Patch::Apply { config, force }) => {
+                let (merged, owners) = ownership.apply(config, *force)?;
+                let mut object = self.decode(&merged)?;
+                object.metadata_mut().managed_fields = owners;
+                kind.fill_defaults(&mut *object);
+                return Ok(object);
+            }
+        };
+        kind.fill_defaults(&mut *object);
+        ownership.update(&mut *object);
+        Ok(object)
+    }
+
+    fn decode(self, patched: &Value) -> Result<Box<dyn Object>> {
+        let invalid = |why| Error::new(422, "Invalid", format!("the patched object is invalid: {why}"));
+        let mut object = self.request.objects.kind.blank();
+        let report = json::decode_value(patched, &mut *object).map_err(|error| invalid(error.to_string()))?;
+        self.request.call.judge(report, &*object).map_err(|error| invalid(error.to_string()))?;
+        Ok(object)
+    }
+
+    /// The body must mean the object of the URL, in the version that is stored.
+    fn check_identity(self, new: &mut ObjectMeta, old: Option<&ObjectMeta>) -> Result<()> {
+        let Request { objects, namespace, name, .. } = self.request;
+        if new.name != name {
+            let message = format!("the name of the object ({}) does not match the name on the URL ({name})", new.name);
+            return Err(Error::bad_request(message));
+        }
+        if !namespace.is_empty() && !new.namespace.is_empty() && new.namespace != namespace {
+            let message = "the namespace of the provided object does not match the namespace sent on the request";
+            return Err(Error::bad_request(message));
+        }
+        namespace.clone_into(&mut new.namespace);
+        new.self_link.clear();
+
+        let (subject, is_create) = (self.request.subject(), matches!(self.proposal, Proposal::Create(_)));
+        if is_create && !["", "0"].contains(&new.resource_version.as_str()) {
+            return Err(Error::bad_request("resourceVersion should not be set on objects to be created"));
+        }
+        // Where a patch changes a stored object's UID, validation says so.
+        let is_precondition = !is_create && (old.is_none() || objects.view.is_some() || matches!(self.proposal, Proposal::Replace(_)));
+        let uid = old.map_or("", |old| &old.uid);
+        if is_precondition && !new.uid.is_empty() && new.uid != uid {
+            return Err(subject.conflict(format!("Precondition failed: UID in precondition: {}, UID in object meta: {uid}", new.uid)));
+        }
+        match (old, new.resource_version.as_str()) {
+            (Some(_), "" | "0") if objects.kind.info().update_needs_version => {
+                let unversioned = |at: At<'_>| at.field("metadata.resourceVersion").invalid(0, "must be specified for an update");
+                Err(Error::invalid(subject.group, subject.resource, name, &At::collect(unversioned)))
+            }
+            (Some(old), version) if !["", "0", &old.resource_version].contains(&version) => Err(subject.conflict(STALE)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Sets what the server gives every new object, whatever the client sent.
+pub fn stamp_new(metadata: &mut ObjectMeta, now: Time) {
+    metadata.uid = uuid::Uuid::new_v4().to_string();
+    metadata.creation_timestamp = Some(now);
+    (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (None, None);
+}
+
+/// The name fits a DNS label, and its suffix has no vowels, so that it spells no word.
+fn generate_name(prefix: &str) -> String {
+    const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    const SUFFIX: usize = 5;
+    let mut name = prefix[..prefix.floor_char_boundary(63 - SUFFIX)].to_owned();
+    name.extend((0..SUFFIX).filter_map(|_| LETTERS.choose(&mut rand::rng())).map(|&letter| char::from(letter)));
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::generate_name;
+
+    #[test]
+    fn a_generated_name_fits_a_label() {
+        assert_eq!(generate_name("web-").strip_prefix("web-").map(str::len), Some(5));
+        assert_eq!(generate_name(&"a".repeat(200)).len(), 63);
+        assert!(generate_name(&format!("a{}", "é".repeat(100))).len() <= 63);
+    }
+}
