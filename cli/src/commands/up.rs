@@ -37,6 +37,8 @@ pub struct Args {
 
 pub fn run(Args { lab: choice, shape, telemetry }: Args) -> Result<()> {
     preflight::check(shape)?;
+    let layout = Layout::choose(shape)?;
+    telemetry.otlp_endpoint.iter().try_for_each(|url| preflight::check_collector(&layout, url))?;
     let _lock = choice.lock()?;
     ensure!(
         choice.read()?.is_none(),
@@ -49,7 +51,7 @@ pub fn run(Args { lab: choice, shape, telemetry }: Args) -> Result<()> {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
 
-    let lab = Lab::create(&choice, Layout::choose(shape)?)?;
+    let lab = Lab::create(&choice, layout)?;
     if let Err(error) = (Builder { lab: &lab, telemetry: telemetry.flags(), interrupted }).build() {
         let aftermath = match step("Cleaning up", || down::dismantle(&lab, &[LOGS])) {
             Ok(()) => format!("Only the logs are left, in {}", lab.path(LOGS)),

@@ -1,11 +1,13 @@
 //! What a lab needs from the machine, checked before anything is made.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use anyhow::{Result, bail, ensure};
+use http::Uri;
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 
-use crate::lab::layout::Shape;
+use crate::lab::layout::{HUB, Layout, Shape};
 use crate::lab::{node, pause};
 use crate::system::{self, tools};
 
@@ -32,6 +34,19 @@ pub fn check(shape: Shape) -> Result<()> {
     if shape.nodes > 0 {
         check_file_system()?;
     }
+    Ok(())
+}
+
+/// Each host of a lab with namespaces has a loopback of its own, where no collector listens.
+pub fn check_collector(layout: &Layout, url: &Uri) -> Result<()> {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let hub = layout.address(HUB).to_string();
+    let is_reachable = !layout.shape.has_namespaces() || host == hub || layout.shape.has_uplink() && !is_loopback;
+    ensure!(
+        is_reachable,
+        "the lab cannot reach {url}. Use --otlp-endpoint http://{hub}:4317, and start the collector with `keelson exec`"
+    );
     Ok(())
 }
 
@@ -80,4 +95,22 @@ fn check_file_system() -> Result<()> {
         home.display()
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_collector_must_be_within_reach() {
+        let reachable = |nodes, isolated| {
+            let layout =
+                Layout { shape: Shape { nodes, stores: 1, control_planes: 1, isolated }, id: 1, front_port: 1 };
+            ["localhost", "127.0.0.1", "[::1]", "collector.example", "10.200.0.1"]
+                .map(|host| check_collector(&layout, &format!("http://{host}:4317").parse().unwrap()).is_ok())
+        };
+        assert_eq!(reachable(0, false), [true; 5]);
+        assert_eq!(reachable(1, false), [false, false, false, true, true]);
+        assert_eq!(reachable(1, true), [false, false, false, false, true]);
+    }
 }

@@ -3,4 +3,5 @@
 mod cli;
 mod failover;
 mod outside;
+mod traces;
 mod workloads;

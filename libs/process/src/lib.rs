@@ -25,7 +25,7 @@
 //!
 //! Invariants:
 //! - Nothing here knows a component or a Kubernetes kind.
-//! - Every request that a [`Listener`] hands on has a [`Peer`] among its extensions.
+//! - Every request that a [`Listener`] hands on has a [`Peer`] among its extensions, and continues its caller's trace.
 //! - A process ends soon after SIGTERM, whatever its tasks do.
 
 mod connector;
@@ -34,6 +34,7 @@ mod peer;
 mod process;
 mod routes;
 mod telemetry;
+mod trace;
 mod usage;
 
 pub use connector::Connector;
@@ -42,3 +43,4 @@ pub use peer::{Credential, Peer};
 pub use process::{Process, run};
 pub use telemetry::{LogFormat, TelemetryArgs};
 pub use tokio_util::sync::CancellationToken;
+pub use trace::with_trace;

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::{BoxError, Service, ServiceExt};
 
-use crate::{Credential, Peer};
+use crate::{Credential, Peer, trace};
 
 /// Further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -146,7 +146,8 @@ where
     let peer = Peer { address, credential };
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.as_of(SystemTime::now()));
-        service.clone().oneshot(request)
+        let caller = trace::caller(request.headers());
+        opentelemetry::context::FutureExt::with_context(service.clone().oneshot(request), caller)
     });
 
     if session.alpn_protocol() == Some(Protocol::Http2.alpn()) {

@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Context;
+use http::Uri;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
@@ -27,7 +28,7 @@ pub struct TelemetryArgs {
     pub log_format: LogFormat,
     /// Export traces to this OTLP/gRPC collector, such as http://127.0.0.1:4317
     #[arg(long, value_name = "URL", value_parser = collector_url, help_heading = "Telemetry")]
-    pub otlp_endpoint: Option<String>,
+    pub otlp_endpoint: Option<Uri>,
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
@@ -39,11 +40,8 @@ pub enum LogFormat {
 
 pub(crate) struct Telemetry(Option<SdkTracerProvider>);
 
-fn collector_url(text: &str) -> Result<String, &'static str> {
-    match text.parse::<http::Uri>() {
-        Ok(url) if url.scheme_str() == Some("http") => Ok(text.into()),
-        _ => Err("expected http://HOST:PORT"),
-    }
+fn collector_url(text: &str) -> Result<Uri, &'static str> {
+    text.parse().ok().filter(|url: &Uri| url.scheme_str() == Some("http")).ok_or("expected http://HOST:PORT")
 }
 
 impl TelemetryArgs {
@@ -62,7 +60,7 @@ impl TelemetryArgs {
             LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
         };
 
-        let provider = self.otlp_endpoint.as_deref().map(|endpoint| provider(name, endpoint)).transpose()?;
+        let provider = self.otlp_endpoint.as_ref().map(|endpoint| provider(name, endpoint)).transpose()?;
         // Only our own spans: the exporter's would feed themselves. With no collector, debug spans cost nothing.
         let ours = Targets::new().with_target("keelson", LevelFilter::DEBUG);
         let traces = provider
@@ -74,8 +72,8 @@ impl TelemetryArgs {
     }
 }
 
-fn provider(name: &'static str, endpoint: &str) -> anyhow::Result<SdkTracerProvider> {
-    let exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint).build();
+fn provider(name: &'static str, endpoint: &Uri) -> anyhow::Result<SdkTracerProvider> {
+    let exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint.to_string()).build();
     Ok(SdkTracerProvider::builder()
         .with_batch_exporter(exporter.context("invalid --otlp-endpoint")?)
         .with_resource(Resource::builder().with_service_name(name).build())
