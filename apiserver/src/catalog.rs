@@ -41,8 +41,18 @@ pub enum Handler {
 }
 
 impl Endpoint {
-    pub fn action<On: Resource, Body: Resource>(subresource: &'static str, verbs: &'static [&'static str], action: Action) -> Self {
-        Self { resource: On::TYPE, subresource, body: (Body::TYPE, Body::schema()), verbs, handler: Handler::Action(action) }
+    pub fn action<On: Resource, Body: Resource>(
+        subresource: &'static str,
+        verbs: &'static [&'static str],
+        action: Action,
+    ) -> Self {
+        Self {
+            resource: On::TYPE,
+            subresource,
+            body: (Body::TYPE, Body::schema()),
+            verbs,
+            handler: Handler::Action(action),
+        }
     }
 
     fn address(&self) -> [&'static str; 4] {
@@ -51,7 +61,8 @@ impl Endpoint {
 
     /// Checks that the path has the namespace and the name that its verb needs, and no more.
     fn verb_for(&self, access: &Access) -> Result<&'static str> {
-        let (has_namespace, has_name) = (!access.namespace.is_empty() && access.resource != "namespaces", !access.name.is_empty());
+        let (has_namespace, has_name) =
+            (!access.namespace.is_empty() && access.resource != "namespaces", !access.name.is_empty());
         let selects = ["list", "watch"].contains(&access.verb.as_str());
         let lacks_namespace = self.resource.namespaced && !has_namespace && !selects;
         if access.has_tail || (has_namespace && !self.resource.namespaced) || (lacks_namespace && has_name) {
@@ -84,12 +95,17 @@ impl Catalog {
             let whole = Objects { shelf: shelf.clone(), kind: shelf.kind.clone(), view: None, part: Part::Main };
             let verbs = if shelf.kind.info().deletes_collections { ALL_VERBS } else { ALL_BUT_DELETE_COLLECTION };
             for &part in shelf.kind.info().parts {
-                let (name, verbs) = if part == Part::Finalize { ("finalize", &["update"][..]) } else { ("status", PART_VERBS) };
+                let (name, verbs) =
+                    if part == Part::Finalize { ("finalize", &["update"][..]) } else { ("status", PART_VERBS) };
                 endpoints.push(Endpoint::objects(name, verbs, Objects { part, ..whole.clone() }));
             }
             for view in shelf.kind.views() {
                 let (name, verbs) = view.subresource().map_or(("", verbs), |name| (name, PART_VERBS));
-                endpoints.push(Endpoint::objects(name, verbs, Objects { kind: view.kind(), view: Some(view), ..whole.clone() }));
+                endpoints.push(Endpoint::objects(
+                    name,
+                    verbs,
+                    Objects { kind: view.kind(), view: Some(view), ..whole.clone() },
+                ));
             }
             endpoints.push(Endpoint::objects("", verbs, whole));
         }
@@ -106,12 +122,14 @@ impl Catalog {
 pub async fn serve(call: &Call) -> Result<Response> {
     let (access, endpoints) = (&call.access, &call.server.catalog.endpoints);
     let address = [&*access.group, &access.version, &access.resource, &access.subresource];
-    let endpoint = &endpoints[endpoints.binary_search_by(|one| one.address().cmp(&address)).map_err(|_| Error::no_such_path())?];
+    let endpoint =
+        &endpoints[endpoints.binary_search_by(|one| one.address().cmp(&address)).map_err(|_| Error::no_such_path())?];
     let verb = endpoint.verb_for(access)?;
     let response = match &endpoint.handler {
         Handler::Objects(objects) => rest::serve(call, objects).await,
         Handler::Action(action) => action(call).await,
     };
     let Endpoint { resource, subresource, .. } = endpoint;
-    Ok((axum::Extension(Served { verb, group: resource.group, resource: resource.plural, subresource }), response).into_response())
+    Ok((axum::Extension(Served { verb, group: resource.group, resource: resource.plural, subresource }), response)
+        .into_response())
 }

@@ -14,7 +14,8 @@ use crate::status::{Error, Result};
 /// `/api` has the core group, and `/apis` the others.
 pub fn groups(call: &Call, core: bool) -> Result<Response> {
     let Format { encoding, form } = Format::negotiate(&call.headers, &[Form::Discovery])?;
-    let versions: Vec<_> = call.server.catalog.versions().filter(|version| version[0].resource.group.is_empty() == core).collect();
+    let versions: Vec<_> =
+        call.server.catalog.versions().filter(|version| version[0].resource.group.is_empty() == core).collect();
     let groups = versions.chunk_by(|one, other| one[0].resource.group == other[0].resource.group);
     if form == Form::Discovery {
         let list = APIGroupDiscoveryList { items: groups.map(whole_group).collect(), ..Default::default() };
@@ -36,7 +37,8 @@ pub fn group(call: &Call, name: &str) -> Result<Response> {
 }
 
 pub fn resources(call: &Call, group: &str, version: &str) -> Result<Response> {
-    let is_it = |endpoints: &&[Endpoint]| (endpoints[0].resource.group, endpoints[0].resource.version) == (group, version);
+    let is_it =
+        |endpoints: &&[Endpoint]| (endpoints[0].resource.group, endpoints[0].resource.version) == (group, version);
     let endpoints = call.server.catalog.versions().find(is_it).ok_or_else(Error::no_such_path)?;
     let group_version = endpoints[0].resource.api_version();
     reply(call, &APIResourceList { group_version, resources: endpoints.iter().map(resource_of).collect() })
@@ -91,13 +93,20 @@ fn whole_group(versions: &[&[Endpoint]]) -> APIGroupDiscovery {
         resources: endpoints.chunk_by(|one, other| one.resource == other.resource).map(whole_resource).collect(),
         freshness: "Current".to_owned(),
     };
-    APIGroupDiscovery { metadata: ObjectMeta::named("", versions[0][0].resource.group), versions: versions.iter().map(version).collect() }
+    APIGroupDiscovery {
+        metadata: ObjectMeta::named("", versions[0][0].resource.group),
+        versions: versions.iter().map(version).collect(),
+    }
 }
 
 /// The resource comes first, then its subresources.
 fn whole_resource(endpoints: &[Endpoint]) -> APIResourceDiscovery {
     let kind = |one: &APIResource| {
-        Some(Box::new(GroupVersionKind { group: one.group.clone(), version: one.version.clone(), kind: one.kind.clone() }))
+        Some(Box::new(GroupVersionKind {
+            group: one.group.clone(),
+            version: one.version.clone(),
+            kind: one.kind.clone(),
+        }))
     };
     let subresource = |endpoint: &Endpoint| APISubresourceDiscovery {
         subresource: endpoint.subresource.to_owned(),

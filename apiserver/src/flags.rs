@@ -41,7 +41,12 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", help_heading = "Service accounts")]
     service_account_signing_key_file: PathBuf,
     /// The tokens' issuer, and their audience unless they ask for another
-    #[arg(long, value_name = "URL", default_value = "https://kubernetes.default.svc", help_heading = "Service accounts")]
+    #[arg(
+        long,
+        value_name = "URL",
+        default_value = "https://kubernetes.default.svc",
+        help_heading = "Service accounts"
+    )]
     service_account_issuer: String,
 
     #[command(flatten)]

@@ -6,5 +6,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     let flags = Flags::parse();
-    keelson_process::run("keelson-apiserver", &flags.telemetry, async |process| keelson_apiserver::run(&flags, process).await)
+    keelson_process::run("keelson-apiserver", &flags.telemetry, async |process| {
+        keelson_apiserver::run(&flags, process).await
+    })
 }

@@ -26,7 +26,12 @@ impl<'a> Subject<'a> {
     }
 
     pub fn details(self) -> StatusDetails {
-        StatusDetails { name: self.name.into(), group: self.group.into(), kind: self.resource.into(), ..Default::default() }
+        StatusDetails {
+            name: self.name.into(),
+            group: self.group.into(),
+            kind: self.resource.into(),
+            ..Default::default()
+        }
     }
 
     fn error(self, code: i32, reason: &str, message: String) -> Error {

@@ -25,7 +25,8 @@ pub async fn check(attempt: Attempt<'_>, object: &dyn Object) -> Result<()> {
         None if may("escalate", &attempt.access.resource, name).await => return Ok(()),
         None => own_rules(object),
         Some(role) => {
-            let (resource, home) = if role.kind == "Role" { (Role::TYPE, namespace.as_str()) } else { (ClusterRole::TYPE, "") };
+            let (resource, home) =
+                if role.kind == "Role" { (Role::TYPE, namespace.as_str()) } else { (ClusterRole::TYPE, "") };
             if may("bind", resource.plural, &role.name).await {
                 return Ok(());
             }
@@ -34,10 +35,15 @@ pub async fn check(attempt: Attempt<'_>, object: &dyn Object) -> Result<()> {
         }
     };
     let held = rbac::rules_of(&attempt.server.cache, attempt.user, namespace);
-    let is_lacking = |(count, access): &(usize, Access)| *count >= MAX_GRANTS || !held.iter().any(|rule| rbac::permits(rule, access));
+    let is_lacking = |(count, access): &(usize, Access)| {
+        *count >= MAX_GRANTS || !held.iter().any(|rule| rbac::permits(rule, access))
+    };
     let Some((_, lacking)) = granted.iter().flat_map(rbac::grants).enumerate().find(is_lacking) else { return Ok(()) };
     let (user, lacking) = (&attempt.user.username, Access { namespace: namespace.clone(), ..lacking });
-    Err(attempt.refuse(object, format!("user {user:?} is attempting to grant RBAC permissions not currently held, such as to {lacking}")))
+    Err(attempt.refuse(
+        object,
+        format!("user {user:?} is attempting to grant RBAC permissions not currently held, such as to {lacking}"),
+    ))
 }
 
 fn bound_role(object: &dyn Object) -> Option<&RoleRef> {

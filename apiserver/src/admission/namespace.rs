@@ -14,7 +14,8 @@ pub async fn check_open(attempt: Attempt<'_>, object: &dyn Object) -> Result<()>
     if name.is_empty() {
         return Ok(());
     }
-    let (server, is_open) = (attempt.server, |entry: &crate::cache::Entry| !entry.shared::<Namespace>().metadata.is_deleting());
+    let (server, is_open) =
+        (attempt.server, |entry: &crate::cache::Entry| !entry.shared::<Namespace>().metadata.is_deleting());
     let shelf = server.cache.of::<Namespace>();
     if shelf.get("", name).is_some_and(|entry| is_open(&entry)) {
         return Ok(());
@@ -24,13 +25,16 @@ pub async fn check_open(attempt: Attempt<'_>, object: &dyn Object) -> Result<()>
     if is_open(&entry) {
         return Ok(());
     }
-    let error = attempt.refuse(object, format!("unable to create new content in namespace {name} because it is being terminated"));
+    let error = attempt
+        .refuse(object, format!("unable to create new content in namespace {name} because it is being terminated"));
     Err(error.because("NamespaceTerminating", "metadata.namespace", &format!("namespace {name} is being terminated")))
 }
 
 pub fn check_delete(object: &dyn Object) -> Result<(), String> {
     match downcast::<Namespace>(object) {
-        Some(namespace) if PERMANENT.contains(&&*namespace.metadata.name) => Err("this namespace may not be deleted".to_owned()),
+        Some(namespace) if PERMANENT.contains(&&*namespace.metadata.name) => {
+            Err("this namespace may not be deleted".to_owned())
+        }
         _ => Ok(()),
     }
 }

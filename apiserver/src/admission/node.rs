@@ -33,12 +33,18 @@ pub fn check_write(attempt: Attempt<'_>, object: &dyn Object) -> Verdict {
     if let Some(new) = downcast::<Pod>(object) {
         return check_pod(node, new, attempt.old.and_then(downcast));
     }
-    require(downcast::<Lease>(object).is_none_or(|lease| lease.metadata.name == node), node, "can only write its own lease")
+    require(
+        downcast::<Lease>(object).is_none_or(|lease| lease.metadata.name == node),
+        node,
+        "can only write its own lease",
+    )
 }
 
 pub fn check_delete(user: &UserInfo, object: &dyn Object) -> Verdict {
     match (node_name(user), downcast::<Pod>(object)) {
-        (Some(node), Some(pod)) => require(pod.spec.node_name == node, node, "can only delete pods that are bound to it"),
+        (Some(node), Some(pod)) => {
+            require(pod.spec.node_name == node, node, "can only delete pods that are bound to it")
+        }
         _ => Ok(()),
     }
 }
@@ -53,7 +59,11 @@ fn check_node(node: &str, new: &Node, old: Option<&Node>) -> Verdict {
     require(new.metadata.name == node, node, &format!("is not allowed to modify node {:?}", new.metadata.name))?;
     if let Some(old) = old {
         require(new.spec.taints == old.spec.taints, node, "is not allowed to modify taints")?;
-        require(new.metadata.owner_references == old.metadata.owner_references, node, "is not allowed to modify ownerReferences")?;
+        require(
+            new.metadata.owner_references == old.metadata.owner_references,
+            node,
+            "is not allowed to modify ownerReferences",
+        )?;
     }
     let (after, before) = (&new.metadata.labels, old.map(|old| old.metadata.labels.clone()).unwrap_or_default());
     let mut changed = after.keys().chain(before.keys()).filter(|key| after.get(*key) != before.get(*key));
@@ -68,7 +78,11 @@ fn may_label_itself(key: &str) -> bool {
         "kubernetes.io" => ["hostname", "os", "arch"].contains(&name),
         "beta.kubernetes.io" => ["instance-type", "os", "arch"].contains(&name),
         "topology.kubernetes.io" | "failure-domain.beta.kubernetes.io" => ["zone", "region"].contains(&name),
-        _ => within("node.kubernetes.io") || within("kubelet.kubernetes.io") || !(within("kubernetes.io") || within("k8s.io")),
+        _ => {
+            within("node.kubernetes.io")
+                || within("kubelet.kubernetes.io")
+                || !(within("kubernetes.io") || within("k8s.io"))
+        }
     }
 }
 
@@ -80,7 +94,8 @@ fn check_pod(node: &str, new: &Pod, old: Option<&Pod>) -> Verdict {
     require(new.metadata.annotations.contains_key(MIRROR), node, "can only create mirror pods")?;
     let is_own = new.metadata.owner_references.iter().all(|owner| owner.kind == "Node" && owner.name == node);
     require(is_own, node, "can only create pods that it owns")?;
-    let is_alone = new.spec.service_account_name.is_empty() && crate::auth::references(&mut new.spec.clone()).is_empty();
+    let is_alone =
+        new.spec.service_account_name.is_empty() && crate::auth::references(&mut new.spec.clone()).is_empty();
     require(is_alone, node, "cannot create pods that refer to other objects")
 }
 
@@ -88,10 +103,17 @@ fn check_pod(node: &str, new: &Pod, old: Option<&Pod>) -> Verdict {
 mod tests {
     #[test]
     fn a_node_cannot_give_itself_a_role() {
-        for key in ["disk", "example.com/disk", "kubernetes.io/hostname", "node.kubernetes.io/instance-type", "notk8s.io/x"] {
+        for key in
+            ["disk", "example.com/disk", "kubernetes.io/hostname", "node.kubernetes.io/instance-type", "notk8s.io/x"]
+        {
             assert!(super::may_label_itself(key), "{key}");
         }
-        for key in ["node-role.kubernetes.io/control-plane", "node-restriction.kubernetes.io/x", "kubernetes.io/role", "a.k8s.io/x"] {
+        for key in [
+            "node-role.kubernetes.io/control-plane",
+            "node-restriction.kubernetes.io/x",
+            "kubernetes.io/role",
+            "a.k8s.io/x",
+        ] {
             assert!(!super::may_label_itself(key), "{key}");
         }
     }

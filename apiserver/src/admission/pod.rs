@@ -16,8 +16,12 @@ pub fn resolve_classes(Pod { spec, .. }: &mut Pod) -> Result<(), String> {
         other => return Err(format!("no PriorityClass with name {other} was found")),
     };
     let policy = "PreemptLowerPriority";
-    if *spec.priority.get_or_insert(priority) != priority || spec.preemption_policy.get_or_insert_with(|| policy.to_owned()) != policy {
-        return Err("priority and preemptionPolicy come from priorityClassName, and may not differ from the class's".to_owned());
+    if *spec.priority.get_or_insert(priority) != priority
+        || spec.preemption_policy.get_or_insert_with(|| policy.to_owned()) != policy
+    {
+        return Err(
+            "priority and preemptionPolicy come from priorityClassName, and may not differ from the class's".to_owned()
+        );
     }
     Ok(())
 }

@@ -22,7 +22,10 @@ pub async fn equip(attempt: Attempt<'_>, pod: &mut Pod) -> Result<()> {
     }
     let (namespace, name) = (&pod.metadata.namespace, &pod.spec.service_account_name);
     let Some(entry) = attempt.server.look_up::<ServiceAccount>(namespace, name).await? else {
-        return Err(attempt.refuse(pod, format!("error looking up service account {namespace}/{name}: serviceaccount {name:?} not found")));
+        return Err(attempt.refuse(
+            pod,
+            format!("error looking up service account {namespace}/{name}: serviceaccount {name:?} not found"),
+        ));
     };
     let account = entry.shared::<ServiceAccount>();
     if pod.spec.image_pull_secrets.is_empty() {
@@ -35,12 +38,18 @@ pub async fn equip(attempt: Attempt<'_>, pod: &mut Pod) -> Result<()> {
 }
 
 fn mount_token(spec: &mut PodSpec) {
-    let existing = spec.volumes.iter().find(|volume| volume.name.starts_with(VOLUME_PREFIX)).map(|volume| volume.name.clone());
+    let existing =
+        spec.volumes.iter().find(|volume| volume.name.starts_with(VOLUME_PREFIX)).map(|volume| volume.name.clone());
     let name = existing.clone().unwrap_or_else(|| generate_name(VOLUME_PREFIX));
     let mut is_mounted = false;
     for container in spec.init_containers.iter_mut().chain(&mut spec.containers) {
         if !container.volume_mounts.iter().any(|mount| mount.mount_path == MOUNT_PATH) {
-            let mount = VolumeMount { name: name.clone(), read_only: true, mount_path: MOUNT_PATH.to_owned(), ..Default::default() };
+            let mount = VolumeMount {
+                name: name.clone(),
+                read_only: true,
+                mount_path: MOUNT_PATH.to_owned(),
+                ..Default::default()
+            };
             container.volume_mounts.push(mount);
             is_mounted = true;
         }

@@ -87,7 +87,11 @@ impl Access {
 
     /// Such as `pods/log`.
     pub fn full_resource(&self) -> String {
-        if self.subresource.is_empty() { self.resource.clone() } else { format!("{}/{}", self.resource, self.subresource) }
+        if self.subresource.is_empty() {
+            self.resource.clone()
+        } else {
+            format!("{}/{}", self.resource, self.subresource)
+        }
     }
 }
 
@@ -97,7 +101,11 @@ impl Display for Access {
             return write!(out, "{} path {:?}", self.verb, self.path);
         }
         write!(out, "{} resource {:?} in API group {:?} ", self.verb, self.full_resource(), self.group)?;
-        if self.namespace.is_empty() { write!(out, "at the cluster scope") } else { write!(out, "in the namespace {:?}", self.namespace) }
+        if self.namespace.is_empty() {
+            write!(out, "at the cluster scope")
+        } else {
+            write!(out, "in the namespace {:?}", self.namespace)
+        }
     }
 }
 
@@ -115,13 +123,19 @@ mod tests {
             ("GET /api/v1/namespaces/a/pods/web/log?watch=1", "get||pods/log|a|web"),
             ("PUT /api/v1/namespaces/a/finalize", "update||namespaces/finalize|a|a"),
             ("DELETE /api/v1/namespaces/a", "delete||namespaces|a|a"),
-            ("DELETE /apis/apps/v1/namespaces/a/replicasets?fieldSelector=metadata.name%3Dweb", "deletecollection|apps|replicasets|a|"),
+            (
+                "DELETE /apis/apps/v1/namespaces/a/replicasets?fieldSelector=metadata.name%3Dweb",
+                "deletecollection|apps|replicasets|a|",
+            ),
             ("PATCH /apis/rbac/v1/clusterroles/system%3Anode", "patch|rbac|clusterroles||system:node"),
         ] {
             let (method, url) = request.split_once(' ').unwrap();
             let url: http::Uri = url.parse().unwrap();
             let access = Access::read(&method.parse().unwrap(), url.path(), &Query::of(&url));
-            assert_eq!([&*access.verb, &access.group, &access.full_resource(), &access.namespace, &access.name].join("|"), expected);
+            assert_eq!(
+                [&*access.verb, &access.group, &access.full_resource(), &access.namespace, &access.name].join("|"),
+                expected
+            );
         }
     }
 }

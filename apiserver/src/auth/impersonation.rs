@@ -22,7 +22,8 @@ pub async fn impersonate(server: &Server, real: UserInfo, headers: &HeaderMap) -
 
 fn claim(headers: &HeaderMap) -> Result<Option<(UserInfo, Vec<Access>)>> {
     let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-    let [name, uid] = ["impersonate-user", "impersonate-uid"].map(|header| headers.get(header).map(text).unwrap_or_default());
+    let [name, uid] =
+        ["impersonate-user", "impersonate-uid"].map(|header| headers.get(header).map(text).unwrap_or_default());
     let mut groups: Vec<_> = headers.get_all("impersonate-group").iter().map(text).collect();
     let mut extra: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for (header, value) in headers {
@@ -32,7 +33,11 @@ fn claim(headers: &HeaderMap) -> Result<Option<(UserInfo, Vec<Access>)>> {
     }
     if name.is_empty() {
         let is_plain = uid.is_empty() && groups.is_empty() && extra.is_empty();
-        return if is_plain { Ok(None) } else { Err(Error::bad_request("to impersonate a group, a UID or an extra, name a user too")) };
+        return if is_plain {
+            Ok(None)
+        } else {
+            Err(Error::bad_request("to impersonate a group, a UID or an extra, name a user too"))
+        };
     }
 
     let need = |group, resource, namespace, name: &str| Access::to("impersonate", group, resource, namespace, name);
@@ -48,7 +53,9 @@ fn claim(headers: &HeaderMap) -> Result<Option<(UserInfo, Vec<Access>)>> {
     }
     needs.extend((!uid.is_empty()).then(|| need(GROUP, "uids", "", &uid)));
     for (key, values) in &extra {
-        needs.extend(values.iter().map(|value| Access { subresource: key.clone(), ..need(GROUP, "userextras", "", value) }));
+        needs.extend(
+            values.iter().map(|value| Access { subresource: key.clone(), ..need(GROUP, "userextras", "", value) }),
+        );
     }
     Ok(Some((UserInfo { uid, extra, ..user(&name, groups) }, needs)))
 }

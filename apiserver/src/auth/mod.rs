@@ -29,7 +29,9 @@ pub async fn authenticate(server: &Server, credential: &Credential, headers: &He
     let header = headers.get(http::header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
     let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
     match (credential, token) {
-        (Credential::Verified(identity), _) if !identity.name.is_empty() => Ok(user(&identity.name, identity.groups.clone())),
+        (Credential::Verified(identity), _) if !identity.name.is_empty() => {
+            Ok(user(&identity.name, identity.groups.clone()))
+        }
         (_, Some(token)) => match server.tokens.review(server, token, &[]).await? {
             Ok((user, _)) => Ok(user),
             Err(why) => {

@@ -22,7 +22,9 @@ pub fn node_name(user: &UserInfo) -> Option<&str> {
 }
 
 pub async fn allows(server: &Server, user: &UserInfo, access: &Access) -> bool {
-    let Some(node) = node_name(user).filter(|_| RULES.iter().any(|rule| rbac::permits(rule, access))) else { return false };
+    let Some(node) = node_name(user).filter(|_| RULES.iter().any(|rule| rbac::permits(rule, access))) else {
+        return false;
+    };
     let reads = ["get", "list", "watch"].contains(&access.verb.as_str());
     match access.resource.as_str() {
         "nodes" => !reads || access.name == node,

@@ -49,7 +49,10 @@ fn is_user(subject: &Subject, home: &str, user: &UserInfo) -> bool {
     match subject.kind.as_str() {
         "User" => subject.name == user.username,
         "Group" => in_group(user, &subject.name),
-        _ => account_of(&user.username) == Some((if subject.namespace.is_empty() { home } else { &subject.namespace }, &subject.name)),
+        _ => {
+            account_of(&user.username)
+                == Some((if subject.namespace.is_empty() { home } else { &subject.namespace }, &subject.name))
+        }
     }
 }
 
@@ -59,11 +62,14 @@ pub fn permits(rule: &PolicyRule, access: &Access) -> bool {
         return false;
     }
     if access.resource.is_empty() {
-        let is_path = |url: &String| url.strip_suffix('*').map_or(*url == access.path, |start| access.path.starts_with(start));
+        let is_path =
+            |url: &String| url.strip_suffix('*').map_or(*url == access.path, |start| access.path.starts_with(start));
         return rule.non_resource_urls.iter().any(is_path);
     }
     let is_resource = |allowed: &String| match allowed.split_once('/') {
-        Some((resource, subresource)) => subresource == access.subresource && (resource == "*" || resource == access.resource),
+        Some((resource, subresource)) => {
+            subresource == access.subresource && (resource == "*" || resource == access.resource)
+        }
         None => allowed == "*" || (*allowed == access.resource && access.subresource.is_empty()),
     };
     covers(&rule.api_groups, &access.group)
@@ -76,11 +82,19 @@ pub fn grants(rule: &PolicyRule) -> impl Iterator<Item = Access> {
     const ANY_NAME: &[String] = &[String::new()];
     let names = if rule.resource_names.is_empty() { ANY_NAME } else { &rule.resource_names };
     rule.verbs.iter().flat_map(move |verb| {
-        let urls = rule.non_resource_urls.iter().map(|path| Access { verb: verb.clone(), path: path.clone(), ..Access::default() });
-        let resources = rule.api_groups.iter().flat_map(|group| rule.resources.iter().map(move |resource| (group, resource)));
+        let urls = rule.non_resource_urls.iter().map(|path| Access {
+            verb: verb.clone(),
+            path: path.clone(),
+            ..Access::default()
+        });
+        let resources =
+            rule.api_groups.iter().flat_map(|group| rule.resources.iter().map(move |resource| (group, resource)));
         urls.chain(resources.flat_map(move |(group, resource)| {
             let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-            names.iter().map(move |name| Access { subresource: subresource.to_owned(), ..Access::to(verb, group, resource, "", name) })
+            names.iter().map(move |name| Access {
+                subresource: subresource.to_owned(),
+                ..Access::to(verb, group, resource, "", name)
+            })
         }))
     })
 }

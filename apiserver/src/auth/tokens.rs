@@ -13,7 +13,9 @@ use keelson_api::core::{Node, Pod, Secret, ServiceAccount};
 use keelson_api::{Resource, ResourceType};
 use parking_lot::Mutex;
 use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, UnparsedPublicKey};
+use ring::signature::{
+    ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, UnparsedPublicKey,
+};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
@@ -77,8 +79,13 @@ impl Tokens {
 
     fn new(issuer: &str, pem: &[u8]) -> anyhow::Result<Self> {
         let der = PrivatePkcs8KeyDer::from_pem_slice(pem).context("it is not a PKCS#8 key in PEM")?;
-        let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, der.secret_pkcs8_der(), &SystemRandom::new());
-        Ok(Self { issuer: issuer.to_owned(), key: key.map_err(|_| anyhow!("it is not a P-256 key"))?, verified: Mutex::default() })
+        let key =
+            EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, der.secret_pkcs8_der(), &SystemRandom::new());
+        Ok(Self {
+            issuer: issuer.to_owned(),
+            key: key.map_err(|_| anyhow!("it is not a P-256 key"))?,
+            verified: Mutex::default(),
+        })
     }
 
     pub fn claims(&self, scope: Scope, audiences: Vec<String>, seconds: i64) -> Claims {
@@ -110,7 +117,8 @@ impl Tokens {
         let (signed, signature) = token.rsplit_once('.')?;
         let public = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, self.key.public_key());
         public.verify(signed.as_bytes(), &BASE64.decode(signature).ok()?).ok()?;
-        let claims: Arc<Claims> = Arc::new(serde_json::from_slice(&BASE64.decode(signed.split_once('.')?.1).ok()?).ok()?);
+        let claims: Arc<Claims> =
+            Arc::new(serde_json::from_slice(&BASE64.decode(signed.split_once('.')?.1).ok()?).ok()?);
         let mut verified = self.verified.lock();
         if verified.len() >= MAX_REMEMBERED {
             verified.clear();
@@ -154,7 +162,13 @@ impl Tokens {
     }
 }
 
-async fn lives(server: &Server, resource: &ResourceType, namespace: &str, reference: &Reference, now: i64) -> Result<bool> {
+async fn lives(
+    server: &Server,
+    resource: &ResourceType,
+    namespace: &str,
+    reference: &Reference,
+    now: i64,
+) -> Result<bool> {
     let is_it = |entry: &crate::cache::Entry| {
         let object = entry.object();
         let deleted = object.metadata().deletion_timestamp.map(|time| time.timestamp().as_second());

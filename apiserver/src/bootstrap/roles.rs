@@ -37,8 +37,10 @@ pub fn rule(line: &str) -> PolicyRule {
         "core" => vec![""],
         other => vec![other],
     };
-    let mut lists = line.split_whitespace().map(|list| list.split(',').flat_map(spell_out).map(str::to_owned).collect());
-    let [verbs, api_groups, resources, resource_names]: [Vec<String>; 4] = std::array::from_fn(|_| lists.next().unwrap_or_default());
+    let mut lists =
+        line.split_whitespace().map(|list| list.split(',').flat_map(spell_out).map(str::to_owned).collect());
+    let [verbs, api_groups, resources, resource_names]: [Vec<String>; 4] =
+        std::array::from_fn(|_| lists.next().unwrap_or_default());
     if api_groups == ["urls"] {
         return PolicyRule { verbs, non_resource_urls: resources, ..PolicyRule::default() };
     }
@@ -71,7 +73,8 @@ fn role_and_bindings(block: &str) -> Vec<Box<dyn Object>> {
     };
     let role_ref = RoleRef { kind: role.describe().name.to_owned(), name: name.to_owned(), api_group: String::new() };
     let binding = |line| -> Box<dyn Object> {
-        let (metadata, subjects, role_ref) = (named(marks(line, "binding").next().unwrap_or(name)), subjects(line), role_ref.clone());
+        let (metadata, subjects, role_ref) =
+            (named(marks(line, "binding").next().unwrap_or(name)), subjects(line), role_ref.clone());
         match namespace {
             "" => Box::new(ClusterRoleBinding { metadata, subjects, role_ref }),
             _ => Box::new(RoleBinding { metadata, subjects, role_ref }),
@@ -84,7 +87,12 @@ fn subjects(line: &str) -> Vec<Subject> {
     let of_kind = |(mark, kind): (&'static str, &'static str)| {
         marks(line, mark).map(move |name| {
             let (namespace, name) = name.split_once('/').unwrap_or(("", name));
-            Subject { kind: kind.to_owned(), api_group: String::new(), name: name.to_owned(), namespace: namespace.to_owned() }
+            Subject {
+                kind: kind.to_owned(),
+                api_group: String::new(),
+                name: name.to_owned(),
+                namespace: namespace.to_owned(),
+            }
         })
     };
     [("user", "User"), ("group", "Group"), ("account", "ServiceAccount")].into_iter().flat_map(of_kind).collect()

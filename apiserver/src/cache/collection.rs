@@ -62,7 +62,8 @@ impl Collection {
     fn forget_history(&mut self, now: Instant) {
         loop {
             let length = self.history.len();
-            let is_spare = |change: &mut Change| length > MAX_HISTORY || (length > MIN_HISTORY && now - change.seen > HISTORY_AGE);
+            let is_spare =
+                |change: &mut Change| length > MAX_HISTORY || (length > MIN_HISTORY && now - change.seen > HISTORY_AGE);
             let Some(change) = self.history.pop_front_if(is_spare) else { return };
             self.floor = change.revision;
         }
@@ -82,7 +83,8 @@ impl Collection {
     }
 
     fn since(&self, revision: i64) -> Option<impl DoubleEndedIterator<Item = &Change>> {
-        (revision >= self.floor).then(|| self.history.range(self.history.partition_point(|change| change.revision <= revision)..))
+        (revision >= self.floor)
+            .then(|| self.history.range(self.history.partition_point(|change| change.revision <= revision)..))
     }
 
     /// The objects as they were at `revision`, in the order of their keys. `None` if history does not reach that far.

@@ -59,7 +59,10 @@ impl Entry {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok().map(|index| self.labels[index].1.as_str())
+        self.labels
+            .binary_search_by(|(other, _)| other.as_str().cmp(key))
+            .ok()
+            .map(|index| self.labels[index].1.as_str())
     }
 
     pub fn json(&self) -> &Bytes {

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use keelson_proto_etcd::etcdserverpb::watch_client::WatchClient;
 use keelson_proto_etcd::etcdserverpb::watch_request::RequestUnion;
-use keelson_proto_etcd::etcdserverpb::{RangeRequest, WatchCreateRequest, WatchProgressRequest, WatchRequest, WatchResponse};
+use keelson_proto_etcd::etcdserverpb::{
+    RangeRequest, WatchCreateRequest, WatchProgressRequest, WatchRequest, WatchResponse,
+};
 use keelson_proto_etcd::mvccpb::KeyValue;
 use keelson_proto_etcd::mvccpb::event::EventType;
 use tokio::sync::mpsc;
@@ -49,7 +51,8 @@ pub async fn follow(cache: &Cache, store: &Store) -> ! {
 }
 
 async fn load(cache: &Cache, store: &Store) -> anyhow::Result<()> {
-    let mut request = RangeRequest { key: bytes(ROOT), range_end: end_of(ROOT).into(), limit: PAGE, ..Default::default() };
+    let mut request =
+        RangeRequest { key: bytes(ROOT), range_end: end_of(ROOT).into(), limit: PAGE, ..Default::default() };
     let mut loaded: HashMap<&str, BTreeMap<_, _>> = HashMap::new();
     loop {
         let page = store.range(request.clone()).await?;
@@ -141,5 +144,8 @@ fn place<'a>(cache: &'a Cache, stored: &KeyValue) -> Option<(&'a Shelf, Arc<str>
 /// One damaged value must not take its whole kind away. A get of it still reports the error.
 fn decode(shelf: &Shelf, key: &str, stored: &KeyValue) -> Option<Arc<Entry>> {
     let entry = Entry::from_stored(&shelf.kind, &stored.value, stored.mod_revision);
-    entry.inspect_err(|error| tracing::error!(key, %error, "lists leave out a value that cannot be read")).ok().map(Arc::new)
+    entry
+        .inspect_err(|error| tracing::error!(key, %error, "lists leave out a value that cannot be read"))
+        .ok()
+        .map(Arc::new)
 }

@@ -69,7 +69,8 @@ impl Filter {
 
     /// Also demands a value of one of the kind's own selectable fields.
     pub fn with(mut self, kind: &dyn Kind, field: &str, value: &str) -> Self {
-        let index = kind.info().fields.iter().position(|own| *own == field).expect("the server names a field that exists");
+        let index =
+            kind.info().fields.iter().position(|own| *own == field).expect("the server names a field that exists");
         self.terms.push(Term { field: Field::Own(index), equal: true, value: value.to_owned() });
         self
     }
@@ -108,7 +109,9 @@ pub fn field_terms(selector: &str) -> Result<Vec<(&str, bool, String)>> {
         let (mut value, mut characters) = (String::new(), rest.chars());
         while let Some(character) = characters.next() {
             value.push(match character {
-                '\\' => characters.next().filter(|next| r"\,=".contains(*next)).ok_or_else(|| invalid("unknown escape"))?,
+                '\\' => {
+                    characters.next().filter(|next| r"\,=".contains(*next)).ok_or_else(|| invalid("unknown escape"))?
+                }
                 '=' => return Err(invalid(r"write = in a value as \=")),
                 plain => plain,
             });

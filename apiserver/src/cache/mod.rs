@@ -73,7 +73,12 @@ impl Cache {
             (name.to_owned(), Arc::new(Shelf { folder: format!("{ROOT}{name}/"), kind, objects: RwLock::default() }))
         };
         let by_folder = kinds.into_iter().map(shelf).collect();
-        Self { by_folder, revision: watch::Sender::new(0), wants_progress: Notify::new(), heard: Mutex::new(Instant::now()) }
+        Self {
+            by_folder,
+            revision: watch::Sender::new(0),
+            wants_progress: Notify::new(),
+            heard: Mutex::new(Instant::now()),
+        }
     }
 
     pub fn shelves(&self) -> impl Iterator<Item = &Arc<Shelf>> {

@@ -40,7 +40,11 @@ fn a_past_list_and_the_events_since_agree_with_what_was_written() {
             state.extend(node.map(|node| (name, (revision, node))));
         }
         let on_a = |state: &BTreeMap<String, (i64, &str)>| -> BTreeMap<String, i64> {
-            state.iter().filter(|(_, (_, node))| *node == "a").map(|(name, (revision, _))| (name.clone(), *revision)).collect()
+            state
+                .iter()
+                .filter(|(_, (_, node))| *node == "a")
+                .map(|(name, (revision, _))| (name.clone(), *revision))
+                .collect()
         };
         let replay = |mut state: BTreeMap<String, i64>, events: Vec<Event>| {
             for Event { change, entry } in events {
@@ -51,7 +55,8 @@ fn a_past_list_and_the_events_since_agree_with_what_was_written() {
         };
         for (revision, state) in (0..).zip(&states) {
             let mut objects = shelf.objects.write();
-            let listed: Vec<_> = objects.at(revision, &shelf.span("default")).unwrap().map(|entry| entry.revision).collect();
+            let listed: Vec<_> =
+                objects.at(revision, &shelf.span("default")).unwrap().map(|entry| entry.revision).collect();
             assert_eq!(listed, state.values().map(|(revision, _)| *revision).collect::<Vec<_>>(), "seed {seed}");
             let (missed, _) = objects.watch(revision, on_node(&shelf, "a")).unwrap();
             assert_eq!(replay(on_a(state), missed), on_a(&states[60]), "seed {seed}");

@@ -36,9 +36,10 @@ impl Change {
             (None, None) => return None,
             (None, Some(new)) => ("ADDED", new),
             (Some(_), Some(new)) => ("MODIFIED", new),
-            (Some(old), None) => {
-                ("DELETED", self.parting.get_or_init(|| Arc::new(Entry::new(&old.kind, &mut *old.object(), self.revision))))
-            }
+            (Some(old), None) => (
+                "DELETED",
+                self.parting.get_or_init(|| Arc::new(Entry::new(&old.kind, &mut *old.object(), self.revision))),
+            ),
         };
         Some(Event { change, entry: entry.clone() })
     }

@@ -49,7 +49,10 @@ pub(super) async fn read_body(headers: &HeaderMap, body: Body) -> Result<Bytes> 
 }
 
 pub fn unsupported_media(accepted: &[&str]) -> Error {
-    let message = format!("the body of the request was in an unknown format - accepted media types include: {}", accepted.join(", "));
+    let message = format!(
+        "the body of the request was in an unknown format - accepted media types include: {}",
+        accepted.join(", ")
+    );
     Error::new(415, "UnsupportedMediaType", message)
 }
 
@@ -87,9 +90,12 @@ impl Call {
     /// Refuses a body of another kind, and treats its unknown and repeated fields as `fieldValidation` asks.
     pub fn judge(&self, report: Report, decoded: &dyn Struct) -> Result<()> {
         let schema = decoded.describe();
-        for (what, found, expected) in [("API version", &report.api_version, schema.api_version), ("kind", &report.kind, schema.name)] {
+        for (what, found, expected) in
+            [("API version", &report.api_version, schema.api_version), ("kind", &report.kind, schema.name)]
+        {
             if !found.is_empty() && found != expected {
-                let message = format!("the {what} in the data ({found}) does not match the expected {what} ({expected})");
+                let message =
+                    format!("the {what} in the data ({found}) does not match the expected {what} ({expected})");
                 return Err(Error::bad_request(message));
             }
         }

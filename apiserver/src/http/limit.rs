@@ -44,7 +44,9 @@ pub async fn limit(State(seats): State<Arc<Seats>>, request: Request, next: Next
     let renews = access.resource == "leases" && auth::in_group(user, auth::AUTHENTICATED) && access.verb != "list";
     let is_exempt = renews || auth::in_group(user, auth::MASTERS) || paths::is_probe(access);
     let _seat = if is_exempt { None } else { Some(seats.take().await?) };
-    timeout(MAX_WORK, next.run(request)).await.map_err(|_| Error::timeout("the request did not complete within a minute"))
+    timeout(MAX_WORK, next.run(request))
+        .await
+        .map_err(|_| Error::timeout("the request did not complete within a minute"))
 }
 
 #[cfg(test)]

@@ -28,7 +28,9 @@ use crate::auth::{self, Access};
 use crate::server::Server;
 use crate::status::{Error, Result};
 
-pub fn service(server: Arc<Server>) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone + Send {
+pub fn service(
+    server: Arc<Server>,
+) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone + Send {
     ServiceBuilder::new()
         .map_request(|request: http::Request<Incoming>| classify(request.map(Body::new)))
         .layer(from_fn_with_state(observe::Metrics::new(&server.process), observe::observe))
@@ -77,7 +79,9 @@ async fn authorize(State(server): State<Arc<Server>>, request: Request, next: Ne
 
 async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
-    let (Some(user), Some(access), Some(query)) = (parts.extensions.remove(), parts.extensions.remove(), parts.extensions.remove()) else {
+    let (Some(user), Some(access), Some(query)) =
+        (parts.extensions.remove(), parts.extensions.remove(), parts.extensions.remove())
+    else {
         unreachable!("the layers are in order")
     };
     let body = call::read_body(&parts.headers, body).await?;

@@ -21,11 +21,16 @@ pub async fn serve(call: &Call) -> Result<Response> {
     }
     let server = &call.server;
     match call.access.path.trim_matches('/').split('/').collect::<Vec<_>>().as_slice() {
-        ["readyz"] if !server.process.is_ready() => Ok((StatusCode::SERVICE_UNAVAILABLE, "starting or stopping").into_response()),
-        ["readyz"] if !server.cache.is_following() => Ok((StatusCode::SERVICE_UNAVAILABLE, "the store is out of reach").into_response()),
+        ["readyz"] if !server.process.is_ready() => {
+            Ok((StatusCode::SERVICE_UNAVAILABLE, "starting or stopping").into_response())
+        }
+        ["readyz"] if !server.cache.is_following() => {
+            Ok((StatusCode::SERVICE_UNAVAILABLE, "the store is out of reach").into_response())
+        }
         ["livez" | "healthz" | "readyz"] => Ok("ok".into_response()),
         ["metrics"] => {
-            Ok(([(CONTENT_TYPE, Process::METRICS_TYPE)], server.process.metrics().map_err(Error::internal)?).into_response())
+            Ok(([(CONTENT_TYPE, Process::METRICS_TYPE)], server.process.metrics().map_err(Error::internal)?)
+                .into_response())
         }
         ["version"] => Ok(Encoding::Json.send(StatusCode::OK, version().to_string().into_bytes())),
         ["openapi", rest @ ..] => openapi::serve(call, rest),

@@ -36,7 +36,8 @@ impl Query {
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        let parse = |text: &str| text.parse().map_err(|_| Error::bad_request(format!("invalid value for {name}: {text:?}")));
+        let parse =
+            |text: &str| text.parse().map_err(|_| Error::bad_request(format!("invalid value for {name}: {text:?}")));
         self.get(name).filter(|text| !text.is_empty()).map(parse).transpose()
     }
 }

@@ -84,7 +84,9 @@ fn revision_of(entry: &Option<Arc<Entry>>) -> i64 {
 fn settle(new: &mut dyn Object, old: &dyn Object) -> bool {
     let timeless = |entry: &ManagedFieldsEntry| ManagedFieldsEntry { time: None, ..entry.clone() };
     let (before, after) = (&old.metadata().managed_fields, &new.metadata().managed_fields);
-    if before.len() != after.len() || !after.iter().all(|one| before.iter().any(|other| timeless(one) == timeless(other))) {
+    if before.len() != after.len()
+        || !after.iter().all(|one| before.iter().any(|other| timeless(one) == timeless(other)))
+    {
         return false;
     }
     new.metadata_mut().resource_version.clone_from(&old.metadata().resource_version);

@@ -71,7 +71,8 @@ fn read_options(call: &Call) -> Result<(DeleteOptions, bool)> {
             at.invalid(policy, "orphanDependents and deletionPropagation cannot be both set");
         }
     })?;
-    let dry_run = options::dry_run("DeleteOptions", options.dry_run.iter().map(String::as_str).chain(query.all("dryRun")))?;
+    let dry_run =
+        options::dry_run("DeleteOptions", options.dry_run.iter().map(String::as_str).chain(query.all("dryRun")))?;
     Ok((options, dry_run))
 }
 
@@ -87,7 +88,8 @@ impl Edit for Delete<'_> {
 }
 
 fn unmet(wanted: &Preconditions, actual: &ObjectMeta) -> Option<String> {
-    let both = [("UID", &wanted.uid, &actual.uid), ("ResourceVersion", &wanted.resource_version, &actual.resource_version)];
+    let both =
+        [("UID", &wanted.uid, &actual.uid), ("ResourceVersion", &wanted.resource_version, &actual.resource_version)];
     both.into_iter().find_map(|(what, wanted, actual)| {
         let wanted = wanted.as_ref().filter(|wanted| *wanted != actual)?;
         Some(format!("the {what} in the precondition ({wanted}) does not match the {what} in record ({actual})"))

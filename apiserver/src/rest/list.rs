@@ -58,7 +58,8 @@ struct Paging {
 
 impl Paging {
     fn read(query: &Query) -> Result<Self> {
-        let (version, rule, token) = (options::version(query)?, query.text("resourceVersionMatch"), query.text("continue"));
+        let (version, rule, token) =
+            (options::version(query)?, query.text("resourceVersionMatch"), query.text("continue"));
         options::check("ListOptions", |at| {
             if query.get("sendInitialEvents").is_some() {
                 at.field("sendInitialEvents").forbidden("sendInitialEvents is forbidden for list");
@@ -68,11 +69,14 @@ impl Paging {
                 ("", _) => {}
                 (_, None) => at.forbidden("resourceVersionMatch is forbidden unless resourceVersion is provided"),
                 _ if !token.is_empty() => at.forbidden("resourceVersionMatch is forbidden when continue is provided"),
-                ("Exact", Some(0)) => at.forbidden(r#"resourceVersionMatch "exact" is forbidden for resourceVersion "0""#),
+                ("Exact", Some(0)) => {
+                    at.forbidden(r#"resourceVersionMatch "exact" is forbidden for resourceVersion "0""#)
+                }
                 _ => at.one_of(rule, &["Exact", "NotOlderThan"]),
             }
         })?;
-        let limit = query.number::<i64>("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
+        let limit =
+            query.number::<i64>("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
         if !token.is_empty() {
             if version.is_some_and(|version| version > 0) {
                 return Err(Error::bad_request("specifying resource version is not allowed when using continue"));
@@ -85,7 +89,9 @@ impl Paging {
             None => (Moment::Now, limit),
             // A client that takes any version is filling a cache, and is best served in one piece.
             Some(0) => (Moment::NotBefore(0), None),
-            Some(version) if rule == "Exact" || (rule.is_empty() && limit.is_some()) => (Moment::Exactly(version), limit),
+            Some(version) if rule == "Exact" || (rule.is_empty() && limit.is_some()) => {
+                (Moment::Exactly(version), limit)
+            }
             Some(version) => (Moment::NotBefore(version), limit),
         };
         Ok(Self { moment, start: String::new(), limit: limit.unwrap_or(usize::MAX) })
@@ -114,7 +120,8 @@ pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)>
     let span = Span { start: format!("{}{start}", folder.start), end: folder.end };
     let (revision, cached) = {
         let objects = shelf.objects.read();
-        let revision = if let Moment::Exactly(revision) = moment { revision } else { server.cache.revision_of(&objects) };
+        let revision =
+            if let Moment::Exactly(revision) = moment { revision } else { server.cache.revision_of(&objects) };
         let page = objects.at(revision, &span).map(|mut all| {
             let entries = all.by_ref().filter(|entry| filter.matches(entry)).take(limit).cloned().collect();
             Page { entries, remaining: all.count() as i64 }
@@ -123,7 +130,9 @@ pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)>
     };
     let page = match cached {
         Some(page) => page,
-        None => from_store(server, shelf, &span, revision, &filter, limit).await.map_err(|error| explain(error, &start))?,
+        None => {
+            from_store(server, shelf, &span, revision, &filter, limit).await.map_err(|error| explain(error, &start))?
+        }
     };
 
     let mut metadata = ListMeta { resource_version: revision.to_string(), ..ListMeta::default() };
@@ -135,7 +144,14 @@ pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)>
     Ok((metadata, page.entries))
 }
 
-async fn from_store(server: &Server, shelf: &Shelf, span: &Span, revision: i64, filter: &Filter, limit: usize) -> Result<Page> {
+async fn from_store(
+    server: &Server,
+    shelf: &Shelf,
+    span: &Span,
+    revision: i64,
+    filter: &Filter,
+    limit: usize,
+) -> Result<Page> {
     let (key, range_end) = (bytes(&span.start), bytes(&span.end));
     let mut request = RangeRequest { key, range_end, revision, limit: STORE_PAGE, ..Default::default() };
     let mut page = Page::default();
@@ -188,7 +204,11 @@ mod tests {
             ("resourceVersionMatch=Exact".to_owned(), Err(422)),
         ] {
             let paging = Paging::read(&Query::of(&format!("/?{query}").parse().unwrap()));
-            assert_eq!(paging.map(|paging| (paging.moment, paging.limit)).map_err(|error| error.code()), expected, "{query}");
+            assert_eq!(
+                paging.map(|paging| (paging.moment, paging.limit)).map_err(|error| error.code()),
+                expected,
+                "{query}"
+            );
         }
     }
 }

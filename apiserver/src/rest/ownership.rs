@@ -84,7 +84,9 @@ impl<'a> Ownership<'a> {
         match owners.apply(self.writer(), &self.live, config, self.shape(), force) {
             Ok(merged) => Ok((merged, owners.into_entries())),
             Err(ApplyError::Conflicts(conflicts)) => Err(refusal(&conflicts)),
-            Err(ApplyError::Malformed(why)) => Err(Error::bad_request(format!("failed to create typed patch object: {why}"))),
+            Err(ApplyError::Malformed(why)) => {
+                Err(Error::bad_request(format!("failed to create typed patch object: {why}")))
+            }
         }
     }
 }

@@ -19,7 +19,10 @@ const MAX_OPERATIONS: usize = 10_000;
 pub enum Patch {
     Edit(Edits),
     /// Server-side apply.
-    Apply { config: Value, force: bool },
+    Apply {
+        config: Value,
+        force: bool,
+    },
 }
 
 pub enum Edits {
@@ -48,9 +51,10 @@ impl Patch {
             _ => return Err(unsupported_media(&PATCH_TYPES)),
         };
         match edits.map_err(|error| Error::bad_request(format!("error decoding patch: {error}")))? {
-            Edits::Json(operations) if operations.len() > MAX_OPERATIONS => {
-                Err(Error::too_large(format!("a JSON patch may have {MAX_OPERATIONS} operations, not {}", operations.len())))
-            }
+            Edits::Json(operations) if operations.len() > MAX_OPERATIONS => Err(Error::too_large(format!(
+                "a JSON patch may have {MAX_OPERATIONS} operations, not {}",
+                operations.len()
+            ))),
             edits => Ok(Self::Edit(edits)),
         }
     }

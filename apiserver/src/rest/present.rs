@@ -36,7 +36,11 @@ impl Presenter {
             "" | "Metadata" => Some(Form::Metadata),
             "Object" => Some(Form::Whole),
             "None" => None,
-            other => return Err(Error::bad_request(format!("includeObject must be Metadata, Object or None, not {other:?}"))),
+            other => {
+                return Err(Error::bad_request(format!(
+                    "includeObject must be Metadata, Object or None, not {other:?}"
+                )));
+            }
         };
         Ok(Self { objects: objects.clone(), format, in_rows, shows_columns: true })
     }
@@ -62,7 +66,9 @@ impl Presenter {
         }
         let (item, Schema { api_version, name, .. }) = (self.item(entry, self.format), self.schema());
         match self.encoding() {
-            Encoding::Protobuf => [&wire::envelope_start(api_version, name, item.len()), &item[..], wire::ENVELOPE_END].concat().into(),
+            Encoding::Protobuf => {
+                [&wire::envelope_start(api_version, name, item.len()), &item[..], wire::ENVELOPE_END].concat().into()
+            }
             _ => item,
         }
     }
@@ -70,7 +76,9 @@ impl Presenter {
     /// An object that has nothing but this metadata.
     pub fn hollow(&self, metadata: ObjectMeta) -> Vec<u8> {
         if self.format.form == Form::Table {
-            return self.table(ListMeta { resource_version: metadata.resource_version, ..ListMeta::default() }, []).to_json();
+            return self
+                .table(ListMeta { resource_version: metadata.resource_version, ..ListMeta::default() }, [])
+                .to_json();
         }
         let mut object = self.objects.kind.blank();
         *object.metadata_mut() = metadata;
@@ -113,16 +121,29 @@ impl Presenter {
         let (kind, now) = (&self.objects.shelf.kind, Timestamp::now());
         let row = |entry: &Entry| TableRow {
             cells: kind.row(&*entry.object(), now).iter().map(RawJson::from).collect(),
-            object: RawJson(self.in_rows.map(|form| self.item(entry, Format { encoding: Encoding::Json, form })).unwrap_or_default().into()),
+            object: RawJson(
+                self.in_rows
+                    .map(|form| self.item(entry, Format { encoding: Encoding::Json, form }))
+                    .unwrap_or_default()
+                    .into(),
+            ),
             conditions: Vec::new(),
         };
         let columns = if self.shows_columns { kind.columns() } else { &[] };
-        Table { metadata, column_definitions: columns.iter().map(Column::definition).collect(), rows: entries.into_iter().map(row).collect() }
+        Table {
+            metadata,
+            column_definitions: columns.iter().map(Column::definition).collect(),
+            rows: entries.into_iter().map(row).collect(),
+        }
     }
 }
 
 fn reduce(mut object: Box<dyn Object>, form: Form) -> Box<dyn Object> {
-    if form == Form::Metadata { Box::new(PartialObjectMetadata { metadata: std::mem::take(object.metadata_mut()) }) } else { object }
+    if form == Form::Metadata {
+        Box::new(PartialObjectMetadata { metadata: std::mem::take(object.metadata_mut()) })
+    } else {
+        object
+    }
 }
 
 fn protobuf_list(item: &Schema, metadata: &ListMeta, items: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
@@ -135,7 +156,11 @@ fn protobuf_list(item: &Schema, metadata: &ListMeta, items: impl Iterator<Item =
 }
 
 /// The list names the kind, so its items leave that out.
-fn json_list(Schema { name, api_version, .. }: &Schema, metadata: &ListMeta, items: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
+fn json_list(
+    Schema { name, api_version, .. }: &Schema,
+    metadata: &ListMeta,
+    items: impl Iterator<Item = Bytes>,
+) -> Vec<Bytes> {
     let start = |suffix| format!(r#"{{"kind":"{name}{suffix}","apiVersion":"{api_version}","#);
     let (named, metadata) = (start("").len(), metadata.to_value());
     let mut pieces = vec![format!(r#"{}"metadata":{metadata},"items":["#, start("List")).into()];
@@ -169,7 +194,8 @@ mod tests {
     fn a_list_in_pieces_reads_back_whole() {
         let metadata = ListMeta { resource_version: "7".to_owned(), ..ListMeta::default() };
         for count in [0, 1, 5000] {
-            let map = |index: i32| ConfigMap { metadata: ObjectMeta::named("a", &index.to_string()), ..ConfigMap::default() };
+            let map =
+                |index: i32| ConfigMap { metadata: ObjectMeta::named("a", &index.to_string()), ..ConfigMap::default() };
             let items: Vec<_> = (0..count).map(map).collect();
             for pieces in [
                 json_list(ConfigMap::schema(), &metadata, items.iter().map(|item| item.to_json().into())),

@@ -67,7 +67,9 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
     let mut backlog = VecDeque::new();
     if resumes_at.is_none() && asks_for_state != Some(false) {
         let present = objects.at(revision, &shelf.span(request.namespace)).into_iter().flatten();
-        backlog.extend(present.filter(|entry| filter.matches(entry)).map(|entry| Event { change: "ADDED", entry: entry.clone() }));
+        backlog.extend(
+            present.filter(|entry| filter.matches(entry)).map(|entry| Event { change: "ADDED", entry: entry.clone() }),
+        );
     }
     let Some((missed, events)) = objects.watch(revision, filter) else {
         let error = Error::expired(format!("too old resource version: {revision} ({})", objects.floor()));
@@ -91,7 +93,8 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
         deadline: now + Duration::from_secs(seconds.into()),
         has_ended: false,
     };
-    let chunks = stream::unfold(stream, |mut stream| async { Some((Ok::<_, Infallible>(stream.next().await?), stream)) });
+    let chunks =
+        stream::unfold(stream, |mut stream| async { Some((Ok::<_, Infallible>(stream.next().await?), stream)) });
     Ok(respond(Body::from_stream(chunks)))
 }
 

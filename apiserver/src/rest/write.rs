@@ -126,7 +126,9 @@ impl Write<'_> {
         let ownership = Ownership::new(self.request, self.options.manager, old);
         let mut object = match self.proposal {
             Proposal::Create(object) | Proposal::Replace(object) => kind.copy(&**object),
-            Proposal::Patch(Patch::Edit(edits)) => self.decode(&edits.apply_to(ownership.whole(), Shape::of(kind.schema()))?)?,
+            Proposal::Patch(Patch::Edit(edits)) => {
+                self.decode(&edits.apply_to(ownership.whole(), Shape::of(kind.schema()))?)?
+            }
             Proposal::Patch(Patch::Apply { config, force }) => {
                 let (merged, owners) = ownership.apply(config, *force)?;
                 let mut object = self.decode(&merged)?;
@@ -167,17 +169,24 @@ impl Write<'_> {
             return Err(Error::bad_request("resourceVersion should not be set on objects to be created"));
         }
         // Where a patch changes a stored object's UID, validation says so.
-        let is_precondition = !is_create && (old.is_none() || objects.view.is_some() || matches!(self.proposal, Proposal::Replace(_)));
+        let is_precondition =
+            !is_create && (old.is_none() || objects.view.is_some() || matches!(self.proposal, Proposal::Replace(_)));
         let uid = old.map_or("", |old| &old.uid);
         if is_precondition && !new.uid.is_empty() && new.uid != uid {
-            return Err(subject.conflict(format!("Precondition failed: UID in precondition: {}, UID in object meta: {uid}", new.uid)));
+            return Err(subject.conflict(format!(
+                "Precondition failed: UID in precondition: {}, UID in object meta: {uid}",
+                new.uid
+            )));
         }
         match (old, new.resource_version.as_str()) {
             (Some(_), "" | "0") if objects.kind.info().update_needs_version => {
-                let unversioned = |at: At<'_>| at.field("metadata.resourceVersion").invalid(0, "must be specified for an update");
+                let unversioned =
+                    |at: At<'_>| at.field("metadata.resourceVersion").invalid(0, "must be specified for an update");
                 Err(Error::invalid(subject.group, subject.resource, name, &At::collect(unversioned)))
             }
-            (Some(old), version) if !["", "0", &old.resource_version].contains(&version) => Err(subject.conflict(STALE)),
+            (Some(old), version) if !["", "0", &old.resource_version].contains(&version) => {
+                Err(subject.conflict(STALE))
+            }
             _ => Ok(()),
         }
     }

@@ -33,8 +33,10 @@ pub async fn compact_regularly(store: &Store) -> ! {
 /// Whoever finds the key as it was a round ago compacts up to the revision of that time.
 async fn take_turn(store: &Store, seen: &mut Seen) -> Result<()> {
     let Seen { version, revision } = *seen;
-    let claim = Op::RequestPut(PutRequest { key: bytes(KEY), value: revision.to_string().into(), ..Default::default() });
-    let response = store.txn(guarded(&bytes(KEY), CompareTarget::Version, TargetUnion::Version(version), claim)).await?.value;
+    let claim =
+        Op::RequestPut(PutRequest { key: bytes(KEY), value: revision.to_string().into(), ..Default::default() });
+    let response =
+        store.txn(guarded(&bytes(KEY), CompareTarget::Version, TargetUnion::Version(version), claim)).await?.value;
     seen.revision = response.header.unwrap_or_default().revision;
     if !response.succeeded {
         seen.version = found_instead(response).map_or(0, |found| found.version);

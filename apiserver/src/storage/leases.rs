@@ -34,8 +34,10 @@ impl Leases {
             lease.keys += 1;
             return Ok(lease.id);
         }
-        let (granted, request) = (Instant::now(), LeaseGrantRequest { ttl: (lifetime + REUSE_FOR).as_secs() as i64, id: 0 });
-        let id = members.call(|channel| async move { LeaseClient::new(channel).lease_grant(request).await }).await?.value.id;
+        let (granted, request) =
+            (Instant::now(), LeaseGrantRequest { ttl: (lifetime + REUSE_FOR).as_secs() as i64, id: 0 });
+        let id =
+            members.call(|channel| async move { LeaseClient::new(channel).lease_grant(request).await }).await?.value.id;
         self.0.lock().insert(lifetime, Shared { id, granted, keys: 1 });
         Ok(id)
     }

@@ -36,7 +36,8 @@ impl Members {
     pub fn new(addresses: &[Uri], tls: Arc<rustls::ClientConfig>) -> anyhow::Result<Self> {
         let channel = |address: &Uri| {
             let host = address.authority().filter(|_| address.scheme_str() == Some("https"));
-            let host = host.with_context(|| format!("--etcd-servers: {address} is not of the form https://HOST:PORT"))?;
+            let host =
+                host.with_context(|| format!("--etcd-servers: {address} is not of the form https://HOST:PORT"))?;
             // The connector adds TLS.
             let endpoint = Endpoint::from_shared(format!("http://{host}"))?.connect_timeout(CONNECT_TIMEOUT);
             Ok(endpoint.http2_adaptive_window(true).connect_with_connector_lazy(Connector::new(tls.clone())))
@@ -98,7 +99,9 @@ fn refusal(failure: &Status) -> Option<Error> {
             Error::expired("The resourceVersion for the provided list is too old.")
         }
         (Code::InvalidArgument, message @ "etcdserver: request is too large") => Error::too_large(message),
-        (Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded | Code::Internal, _) => return None,
+        (Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded | Code::Internal, _) => {
+            return None;
+        }
         (_, message) => Error::internal(format!("the store refused: {message}")),
     })
 }

@@ -59,7 +59,13 @@ impl Store {
     }
 
     /// Writes `value`, or deletes the key, if the key last changed at `expected`. A key that is absent changed at 0.
-    pub async fn swap(&self, key: &str, expected: i64, value: Option<Bytes>, lifetime: Option<Duration>) -> Result<Swap> {
+    pub async fn swap(
+        &self,
+        key: &str,
+        expected: i64,
+        value: Option<Bytes>,
+        lifetime: Option<Duration>,
+    ) -> Result<Swap> {
         let key = bytes(key);
         let change = match value.clone() {
             Some(value) => {
