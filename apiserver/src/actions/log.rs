@@ -30,11 +30,9 @@ pub async fn stream(call: &Call) -> Result<Response> {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     let node = fetch::<Node>(call, &pod.spec.node_name).await?;
-    let mut query = form_urlencoded::Serializer::new(String::new());
-    query.extend_pairs(PASSED_ON.iter().filter_map(|name| Some((name, call.query.get(name)?))));
-    let path =
-        format!("/containerLogs/{}/{}/{container}?{}", pod.metadata.namespace, pod.metadata.name, query.finish());
-    drop(query);
+    let passed = PASSED_ON.iter().filter_map(|name| Some((name, call.query.get(name)?)));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(passed).finish();
+    let path = format!("/containerLogs/{}/{}/{container}?{query}", pod.metadata.namespace, pod.metadata.name);
 
     let answer = ask(&call.server.agents, &node, &path).await;
     let answer = answer

@@ -44,7 +44,7 @@ impl Access {
             ["namespaces", name, within @ ..] => (*name, within),
             _ => ("", rest),
         };
-        let step = |index| rest.get(index).copied().unwrap_or_default().to_owned();
+        let step = |index: usize| rest.get(index).copied().unwrap_or_default().to_owned();
         let verb = match (method.as_str(), step(1).is_empty()) {
             ("GET" | "HEAD", whole) if watches || (whole && query.flag("watch")) => "watch",
             ("GET" | "HEAD", true) => "list",

@@ -13,7 +13,7 @@ use keelson_process::Credential;
 pub use access::Access;
 pub use impersonation::impersonate;
 pub use node::{node_name, references};
-pub use tokens::{Claims, Reference, Scope, Tokens};
+pub use tokens::{Reference, Scope, Tokens};
 
 use crate::server::Server;
 use crate::status::{Error, Result, Subject};

@@ -48,7 +48,7 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn key(&self, namespace: &str, name: &str) -> String {
-        [&self.folder, namespace, if namespace.is_empty() { "" } else { "/" }, name].concat()
+        [self.folder.as_str(), namespace, if namespace.is_empty() { "" } else { "/" }, name].concat()
     }
 
     /// An empty namespace is all of them.

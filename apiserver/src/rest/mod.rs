@@ -20,7 +20,7 @@ use keelson_kinds::{Kind, Part, View};
 pub use change::{Edit, Plan, Target, change};
 pub use options::dry_run;
 pub use patch::PATCH_TYPES;
-pub use write::stamp_new;
+pub use write::{generate_name, stamp_new};
 
 use crate::cache::{Filter, Shelf};
 use crate::http::Call;

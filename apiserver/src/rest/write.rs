@@ -200,7 +200,7 @@ pub fn stamp_new(metadata: &mut ObjectMeta, now: Time) {
 }
 
 /// The name fits a DNS label, and its suffix has no vowels, so that it spells no word.
-fn generate_name(prefix: &str) -> String {
+pub fn generate_name(prefix: &str) -> String {
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     const SUFFIX: usize = 5;
     let mut name = prefix[..prefix.floor_char_boundary(63 - SUFFIX)].to_owned();
