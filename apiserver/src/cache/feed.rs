@@ -16,10 +16,9 @@ use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::metadata::MetadataValue;
-use tonic::transport::Channel;
 
 use super::{Cache, Entry, Shelf};
-use crate::storage::{ROOT, Store, bytes, end_of};
+use crate::storage::{Channel, ROOT, Store, bytes, end_of};
 
 const PAGE: i64 = 1000;
 /// A quiet member is asked for its progress this often, and is left after `MAX_SILENT_BEATS` without a word.

@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Context;
-use http::Uri;
-use keelson_process::Connector;
+use http::{Request, Uri};
+use keelson_process::{Connector, with_trace};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::transport::{Channel, Endpoint};
+use tonic::body::Body;
+use tonic::transport::Endpoint;
 use tonic::{Code, Response, Status};
+use tower::util::MapRequest;
 
 use crate::status::{Error, Result};
 
@@ -19,6 +21,9 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(7);
 /// How long a call goes on trying members. An election takes far less.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(50);
+
+/// A connection to one member, whose calls carry the request's trace.
+pub type Channel = MapRequest<tonic::transport::Channel, fn(Request<Body>) -> Request<Body>>;
 
 pub struct Members {
     channels: Vec<Channel>,
@@ -40,7 +45,8 @@ impl Members {
                 host.with_context(|| format!("--etcd-servers: {address} is not of the form https://HOST:PORT"))?;
             // The connector adds TLS.
             let endpoint = Endpoint::from_shared(format!("http://{host}"))?.connect_timeout(CONNECT_TIMEOUT);
-            Ok(endpoint.http2_adaptive_window(true).connect_with_connector_lazy(Connector::new(tls.clone())))
+            let channel = endpoint.http2_adaptive_window(true).connect_with_connector_lazy(Connector::new(tls.clone()));
+            Ok(Channel::new(channel, with_trace))
         };
         let channels = addresses.iter().map(channel).collect::<anyhow::Result<_>>()?;
         Ok(Self { channels, current: AtomicUsize::new(0), moved: Notify::new() })

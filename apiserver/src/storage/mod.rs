@@ -13,10 +13,9 @@ use keelson_proto_etcd::etcdserverpb::request_op::Request as Op;
 use keelson_proto_etcd::etcdserverpb::response_op::Response as Reply;
 use keelson_proto_etcd::etcdserverpb::*;
 use keelson_proto_etcd::mvccpb::KeyValue;
-use tonic::transport::Channel;
 
 pub use compactor::compact_regularly;
-pub use members::Members;
+pub use members::{Channel, Members};
 
 use crate::status::{Error, Result};
 
