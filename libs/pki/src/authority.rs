@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 
 use crate::{Error, Pem};
@@ -38,7 +38,12 @@ pub struct Issued {
 
 /// Makes a P-256 key, as PKCS#8 PEM.
 pub fn generate_key() -> Result<String, Error> {
-    Ok(KeyPair::generate().map_err(Error::Issue)?.serialize_pem())
+    Ok(new_key()?.serialize_pem())
+}
+
+/// rcgen's default is P-384, which makes each handshake several times slower.
+fn new_key() -> Result<KeyPair, Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(Error::Issue)
 }
 
 impl Authority {
@@ -46,7 +51,7 @@ impl Authority {
         let mut params = params(name, None, &[], 10 * YEAR)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = KeyPair::generate().map_err(Error::Issue)?;
+        let key = new_key()?;
         let certificate = params.self_signed(&key).map_err(Error::Issue)?.pem();
         Ok(Self { issuer: Issuer::new(params, key), certificate })
     }
@@ -65,7 +70,7 @@ impl Authority {
         params.is_ca = IsCa::ExplicitNoCa;
         params.extended_key_usages = subject.purposes.clone();
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate().map_err(Error::Issue)?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer).map_err(Error::Issue)?.pem();
         Ok(Issued { certificate, key: key.serialize_pem() })
     }

@@ -47,6 +47,14 @@ fn connect(client: &Arc<ClientConfig>, host: &'static str, server: &ServerTls) -
 }
 
 #[test]
+fn every_key_is_p256() {
+    let authority = Authority::generate("ca").unwrap();
+    for pem in [keelson_pki::generate_key().unwrap(), authority.key_pem(), serving(&authority).key] {
+        assert_eq!(rcgen::KeyPair::from_pem(&pem).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+    }
+}
+
+#[test]
 fn only_a_good_client_certificate_gives_an_identity() {
     let (ours, theirs) = (Authority::generate("ca").unwrap(), Authority::generate("ca").unwrap());
     let ada = Subject::client("ada").in_group("system:masters");
