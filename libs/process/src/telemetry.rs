@@ -15,8 +15,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
-/// Used without `RUST_LOG`. Libraries narrate a great deal at `info`.
-const DEFAULT_FILTER: &str = "warn,keelson=info";
+/// Used without `RUST_LOG`. Libraries narrate a great deal at `info`, and openraft repeats what the store says once.
+const DEFAULT_FILTER: &str = "warn,keelson=info,openraft=off";
 /// How long an exit waits for the collector to take the last spans.
 const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
