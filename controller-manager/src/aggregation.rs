@@ -50,10 +50,8 @@ impl Controller for Aggregation {
     async fn reconcile(&self, key: &Key) -> Outcome {
         let Some(role) = self.roles.get(key) else { return Ok(None) };
         if let Some(rules) = plan(&role, &self.roles.all())? {
-            self.roles
-                .settle(self.api.update(&ClusterRole { rules, ..ClusterRole::clone(&role) }).await)
-                .await
-                .optional()?;
+            let updated = ClusterRole { rules, ..ClusterRole::clone(&role) };
+            self.roles.settle(self.api.update(&updated).await).await.optional()?;
         }
         Ok(None)
     }

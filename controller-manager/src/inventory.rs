@@ -91,21 +91,27 @@ fn subscribe(
     kinds.iter().filter(|(name, _)| wanted(name)).filter_map(one).collect()
 }
 
-async fn keep_current(client: Client, published: watch::Sender<Arc<Kinds>>) {
-    let (redefined, mut failures, mut _subscriptions) = (Arc::new(Notify::new()), 0, Vec::new());
-    while !published.is_closed() {
-        let discovery = match client.discover().await {
-            Ok(discovery) => discovery,
+async fn discover(client: &Client) -> Discovery {
+    let mut failures = 0_u32;
+    loop {
+        match client.discover().await {
+            Ok(discovery) => return discovery,
             Err(error) => {
                 failures += 1;
-                if u32::is_power_of_two(failures) {
+                if failures.is_power_of_two() {
                     tracing::warn!(%error, "cannot discover the cluster's resources");
                 }
                 sleep(RETRY.spread_after(failures)).await;
-                continue;
             }
-        };
-        failures = 0;
+        }
+    }
+}
+
+async fn keep_current(client: Client, published: watch::Sender<Arc<Kinds>>) {
+    let redefined = Arc::new(Notify::new());
+    let mut _subscriptions = Vec::new();
+    while !published.is_closed() {
+        let discovery = discover(&client).await;
         let known = published.borrow().clone();
         let kinds = merge(&client, &known, &discovery);
         if !kinds.values().map(Arc::as_ptr).eq(known.values().map(Arc::as_ptr)) {

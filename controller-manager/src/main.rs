@@ -21,6 +21,7 @@ mod pod_ranges;
 mod replica_set;
 mod root_ca;
 mod service_account;
+mod taint_eviction;
 #[cfg(test)]
 mod testing;
 
@@ -29,7 +30,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use ipnet::Ipv4Net;
-use keelson_client::ClientFlags;
+use keelson_client::{ClientFlags, ElectionFlags};
 use keelson_process::{ServingArgs, TelemetryArgs};
 
 #[global_allocator]
@@ -52,6 +53,8 @@ struct Args {
     /// The prefix length of a node's range
     #[arg(long, value_name = "BITS", default_value_t = 24, requires = "cluster_cidr")]
     node_cidr_mask_size: u8,
+    #[command(flatten)]
+    election: ElectionFlags,
     #[command(flatten)]
     serving: ServingArgs,
     #[command(flatten)]

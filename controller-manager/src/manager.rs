@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use keelson_client::{Caches, Election, Key};
 use keelson_process::Process;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use tokio::task::JoinSet;
 
 use crate::aggregation::Aggregation;
@@ -19,6 +17,7 @@ use crate::pod_ranges::{PodRanges, Pool};
 use crate::replica_set::ReplicaSets;
 use crate::root_ca::RootCa;
 use crate::service_account::DefaultAccounts;
+use crate::taint_eviction::TaintEviction;
 use crate::{Args, PROGRAM};
 
 const DEFAULT_PORT: u16 = 10257;
@@ -33,6 +32,7 @@ fn controllers(args: &Args, context: &Context) -> anyhow::Result<Vec<Arc<dyn Run
         Arc::new(DefaultAccounts::new(context)),
         Arc::new(RootCa::new(context, &args.root_ca_file)?),
         Arc::new(NodeTaints::new(context)),
+        Arc::new(TaintEviction::new(context)),
         Arc::new(Aggregation::new(context)),
     ];
     if let Some(range) = args.cluster_cidr {
@@ -42,47 +42,26 @@ fn controllers(args: &Args, context: &Context) -> anyhow::Result<Vec<Arc<dyn Run
 }
 
 pub async fn run(args: &Args, process: Process) -> anyhow::Result<()> {
-    let client = args.client.client(PROGRAM)?;
-    let election = Election::new(&client, Key::new("kube-system", LEASE));
+    let election =
+        Election::new(&process, args.client.client(PROGRAM)?, Key::new("kube-system", LEASE), &args.election);
+    let client = election.client();
     let context = Context { caches: Caches::new(client.clone()), inventory: Inventory::start(&client), client };
     let controllers = controllers(args, &context)?;
     let listener = args.serving.bind(DEFAULT_PORT).await?;
 
     let reconciles = process.register("controller_reconciles", "Reconciliations of one key", Reconciles::default());
-    let leaders = Family::<[(&str, &str); 1], Gauge>::default();
-    let leaders = process.register("leader_election_master_status", "Whether this process leads", leaders);
-    let leading = leaders.get_or_create(&[("name", LEASE)]).clone();
-
     let lead = async || {
         // What the last leader made must count, or we would make it again.
         context.caches.catch_up().await;
-        let _leading = Raised::new(&leading);
         let running: JoinSet<()> =
             controllers.iter().map(|controller| controller.clone().run(reconciles.clone())).collect();
         running.join_all().await;
     };
-    let shutdown = process.shutdown();
     let control = async {
-        shutdown.run_until_cancelled(context.caches.synced()).await;
+        process.shutdown().run_until_cancelled(context.caches.synced()).await;
         process.set_ready(true);
-        election.run(&shutdown, &lead).await;
+        election.run(&lead).await;
     };
     tokio::join!(listener.serve(process.routes(), process.shutdown()), control);
     Ok(())
-}
-
-/// Holds a gauge at one for as long as it lives.
-struct Raised<'a>(&'a Gauge);
-
-impl<'a> Raised<'a> {
-    fn new(gauge: &'a Gauge) -> Self {
-        gauge.set(1);
-        Self(gauge)
-    }
-}
-
-impl Drop for Raised<'_> {
-    fn drop(&mut self) {
-        self.0.set(0);
-    }
 }

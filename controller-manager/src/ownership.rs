@@ -85,7 +85,8 @@ impl<D: Resource> Dependents<D> {
     /// Adopts and releases, and returns what `owner` then controls. A stray for which `wanted` is false stays one.
     pub async fn claim<O: Owner>(
         &self,
-        (owners, owner): (&Api<O>, &O),
+        owner: &O,
+        owners: &Api<O>,
         api: &Api<D>,
         wanted: fn(&D) -> bool,
     ) -> anyhow::Result<Vec<Arc<D>>> {
@@ -105,9 +106,10 @@ impl<D: Resource> Dependents<D> {
                 Claim::Adopt => owner.controller_reference().to_value(),
             };
             // The stray may have just been orphaned by this very owner, whose deletion the cache has yet to show.
-            if verdict == Claim::Adopt && !std::mem::replace(&mut confirmed, true) {
+            if verdict == Claim::Adopt && !confirmed {
                 let live = owners.get(&Key::of(owner)).await?;
                 ensure!(live.metadata().uid == metadata.uid && !live.metadata().is_deleting(), "it is being deleted");
+                confirmed = true;
             }
             let patch = json!({"metadata": {"uid": object.metadata().uid, "ownerReferences": [reference]}});
             let patched =

@@ -80,8 +80,13 @@ impl Controller for RootCa {
 impl RootCa {
     /// Says whether the bundle changed.
     fn reread(&self) -> bool {
-        let read = read(&self.file).inspect_err(|error| tracing::warn!("keeping the last authorities: {error:#}"));
-        read.is_ok_and(|bundle| std::mem::replace(&mut *self.bundle.lock(), bundle.clone()) != bundle)
+        match read(&self.file) {
+            Ok(bundle) => std::mem::replace(&mut *self.bundle.lock(), bundle.clone()) != bundle,
+            Err(error) => {
+                tracing::warn!("keeping the last authorities: {error:#}");
+                false
+            }
+        }
     }
 }
 

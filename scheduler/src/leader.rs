@@ -54,7 +54,6 @@ impl Scheduler {
     pub async fn lead(self: Arc<Self>) {
         // The last leader's bindings must count, or we would hand out their room again.
         tokio::join!(self.nodes.catch_up(), self.pods.catch_up());
-        self.metrics.leading.set(1);
         let term = Arc::new(Term {
             engine: Mutex::new(Engine::new(self.profile.clone())),
             scheduler: self,
@@ -179,7 +178,6 @@ impl Term {
 
 impl Drop for Term {
     fn drop(&mut self) {
-        self.scheduler.metrics.leading.set(0);
         self.scheduler.metrics.set_pending([0; 3]);
     }
 }

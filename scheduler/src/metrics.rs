@@ -12,24 +12,20 @@ pub struct Metrics {
     pub scheduled: Counter,
     pub unschedulable: Counter,
     pub failed: Counter,
-    pub leading: Gauge,
     pending: [Gauge; 3],
 }
 
 impl Metrics {
-    pub fn new(process: &Process, lease: &str) -> Self {
+    pub fn new(process: &Process) -> Self {
         let attempts = Family::<Label, Counter>::default();
         let attempts = process.register("scheduler_schedule_attempts", "Attempts to place a pod", attempts);
         let pending =
             process.register("scheduler_pending_pods", "Pods without a node", Family::<Label, Gauge>::default());
-        let leading = Family::<[(&str, String); 1], Gauge>::default();
-        let leading = process.register("leader_election_master_status", "Whether this process leads", leading);
         let [scheduled, unschedulable, failed] =
             ["scheduled", "unschedulable", "error"].map(|result| attempts.get_or_create(&[("result", result)]).clone());
         let pending =
             ["active", "backoff", "unschedulable"].map(|name| pending.get_or_create(&[("queue", name)]).clone());
-        let leading = leading.get_or_create(&[("name", lease.to_owned())]).clone();
-        Self { scheduled, unschedulable, failed, leading, pending }
+        Self { scheduled, unschedulable, failed, pending }
     }
 
     pub fn set_pending(&self, sizes: [usize; 3]) {

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use keelson_client::{ClientFlags, Election, Key, Recorder};
+use keelson_client::{ClientFlags, Election, ElectionFlags, Key, Recorder};
 use keelson_process::{ServingArgs, TelemetryArgs};
 
 use crate::leader::Scheduler;
@@ -24,6 +24,8 @@ struct Args {
     #[arg(long, value_name = "NAME", default_value = DEFAULT_NAME, value_parser = name)]
     scheduler_name: String,
     #[command(flatten)]
+    election: ElectionFlags,
+    #[command(flatten)]
     serving: ServingArgs,
     #[command(flatten)]
     telemetry: TelemetryArgs,
@@ -40,16 +42,16 @@ pub fn main(profile: impl FnOnce(&Context) -> Profile) -> ExitCode {
         let (name, client) = (&args.scheduler_name, args.client.client(PROGRAM)?);
         let listener = args.serving.bind(DEFAULT_PORT).await?;
         let lease = if name == DEFAULT_NAME { "kube-scheduler" } else { name };
-        let election = Election::new(&client, Key::new("kube-system", lease));
+        let election = Election::new(&process, client, Key::new("kube-system", lease), &args.election);
+        let client = election.client();
         let context = Context { name: name.clone(), recorder: Recorder::new(&client, name, ""), client };
         let profile = profile(&context);
-        let scheduler = Scheduler::new(context, profile, Metrics::new(&process, lease));
+        let scheduler = Scheduler::new(context, profile, Metrics::new(&process));
 
-        let shutdown = process.shutdown();
         let schedule = async {
-            shutdown.run_until_cancelled(scheduler.synced()).await;
+            process.shutdown().run_until_cancelled(scheduler.synced()).await;
             process.set_ready(true);
-            election.run(&shutdown, || scheduler.clone().lead()).await;
+            election.run(|| scheduler.clone().lead()).await;
         };
         tokio::join!(listener.serve(process.routes(), process.shutdown()), schedule);
         Ok(())

@@ -12,7 +12,7 @@ use keelson_api::apps::{Deployment, ReplicaSet};
 use keelson_api::core::Pod;
 use keelson_api::meta::LabelSelector;
 use keelson_api::{Resource, Time};
-use keelson_client::{Api, Cache, Key, Queue, Recorder, ResultExt, Subscription, delete_exactly};
+use keelson_client::{Api, Cache, Key, Queue, Recorder, ResultExt, Subscription, delete_unchanged};
 
 use self::plan::{Action, Observed};
 use crate::controller::{Context, Controller, Outcome};
@@ -56,7 +56,7 @@ impl Controller for Deployments {
 
     async fn reconcile(&self, key: &Key) -> Outcome {
         let Some(deployment) = self.deployments.get(key) else { return Ok(None) };
-        let sets = self.sets.claim((&self.deployment_api, &*deployment), &self.set_api, |_| true).await?;
+        let sets = self.sets.claim(&*deployment, &self.deployment_api, &self.set_api, |_| true).await?;
         let plan = plan::plan(&Observed {
             deployment: &deployment,
             sets: &sets,
@@ -118,9 +118,7 @@ impl Deployments {
     }
 
     async fn delete(&self, set: &ReplicaSet) -> keelson_client::Result<()> {
-        let mut options = delete_exactly(&set.metadata);
-        options.preconditions.get_or_insert_default().resource_version = Some(set.metadata.resource_version.clone());
-        let outcome = self.set_api.delete(&Key::of(set), &options).await.optional().map(drop);
+        let outcome = self.set_api.delete(&Key::of(set), &delete_unchanged(&set.metadata)).await.optional().map(drop);
         self.sets.cache.settle_deletion(set, outcome).await
     }
 

@@ -105,10 +105,8 @@ pub fn scale(sets: &mut Sets, bounds: Bounds) {
     if active.len() <= 1 {
         active.iter_mut().chain(&mut idle).take(1).for_each(|only| bounds.resize(only, bounds.replicas));
     } else if done && bounds.replicas > 0 {
-        active
-            .iter_mut()
-            .enumerate()
-            .for_each(|(age, set)| bounds.resize(set, if age == 0 { bounds.replicas } else { 0 }));
+        active.iter_mut().skip(1).for_each(|old| bounds.resize(old, 0));
+        bounds.resize(active[0], bounds.replicas);
     } else if rescaled {
         share_out(active, bounds);
     }

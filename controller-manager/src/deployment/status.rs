@@ -46,8 +46,8 @@ pub fn update(
     };
     set(status, condition("Available", holds, reason, message, now));
 
-    match sets.new.iter().chain(&sets.old).flat_map(|set| &set.status.conditions).find(|found| found.r#type == FAILURE)
-    {
+    let mut of_sets = sets.new.iter().chain(&sets.old).flat_map(|set| &set.status.conditions);
+    match of_sets.find(|found| found.r#type == FAILURE) {
         Some(failure) => set(status, condition(FAILURE, &failure.status, &failure.reason, &failure.message, now)),
         None => status.conditions.retain(|condition| condition.r#type != FAILURE),
     }

@@ -14,8 +14,8 @@ use std::time::Duration;
 use anyhow::Context as _;
 use keelson_api::Message;
 use keelson_api::core::ObjectReference;
-use keelson_api::meta::{ObjectMeta, OwnerReference};
-use keelson_client::{Change, Client, Key, Patch, Queue, Recorder, ResultExt, Subscription, delete_exactly};
+use keelson_api::meta::{ObjectMeta, OwnerReference, Status};
+use keelson_client::{Change, Client, Key, Patch, Queue, Recorder, ResultExt, Subscription, delete_unchanged};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -162,9 +162,7 @@ impl GarbageCollector {
             None => {}
             Some(Action::SetOwners(owners)) => self.set_owners(found, &owners).await?,
             Some(Action::Delete { propagation }) => {
-                let mut options = delete_exactly(metadata);
-                options.preconditions.get_or_insert_default().resource_version =
-                    Some(metadata.resource_version.clone());
+                let mut options = delete_unchanged(metadata);
                 options.propagation_policy = Some(propagation.to_owned());
                 let api = self.client.metadata(found.kind.resource.clone());
                 api.delete(&Key::of(&*found.object), &options).await.optional()?;
@@ -179,8 +177,7 @@ impl GarbageCollector {
             return Ok(OwnerState::Gone);
         }
         // A path that is no longer served is "not found" too, and says nothing about the owner.
-        let names_object =
-            |status: &keelson_api::meta::Status| status.details.as_ref().is_some_and(|about| !about.name.is_empty());
+        let names_object = |status: &Status| status.details.as_ref().is_some_and(|about| !about.name.is_empty());
         let state = match self.client.metadata(kind.resource.clone()).get(&entry.0.key).await {
             Err(error) if error.is_not_found() && error.status().is_some_and(names_object) => OwnerState::Gone,
             live => OwnerState::of(reference, Some(&live?.metadata)),

@@ -33,7 +33,11 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn note(&mut self, resource: &ApiResource, left: Result<Vec<Metadata>>) {
-        for object in left.map_err(|error| self.failures.push(format!("{resource}: {error}"))).unwrap_or_default() {
+        let left = match left {
+            Ok(left) => left,
+            Err(error) => return self.failures.push(format!("{resource}: {error}")),
+        };
+        for object in left {
             *self.remaining.entry(resource.to_string()).or_default() += 1;
             object.metadata.finalizers.into_iter().for_each(|name| *self.finalizers.entry(name).or_default() += 1);
         }
@@ -44,46 +48,71 @@ impl Sweep {
     }
 }
 
+/// One kind of thing that can hold a namespace up, and the condition that tells of it.
+struct Obstacle {
+    condition: &'static str,
+    reason_if_clear: &'static str,
+    reason_if_found: &'static str,
+    heading: &'static str,
+    find: fn(&Sweep) -> Vec<String>,
+}
+
+const OBSTACLES: [Obstacle; 4] = [
+    Obstacle {
+        condition: "NamespaceDeletionDiscoveryFailure",
+        reason_if_clear: "ResourcesDiscovered",
+        reason_if_found: "DiscoveryFailed",
+        heading: "APIs that do not answer",
+        find: |sweep| sweep.undiscovered.clone(),
+    },
+    Obstacle {
+        condition: "NamespaceDeletionContentFailure",
+        reason_if_clear: "ContentDeleted",
+        reason_if_found: "ContentDeletionFailed",
+        heading: "Deletions that failed",
+        find: |sweep| sweep.failures.clone(),
+    },
+    Obstacle {
+        condition: "NamespaceContentRemaining",
+        reason_if_clear: "ContentRemoved",
+        reason_if_found: "SomeResourcesRemain",
+        heading: "Objects that remain",
+        find: |sweep| counted(&sweep.remaining),
+    },
+    Obstacle {
+        condition: "NamespaceFinalizersRemaining",
+        reason_if_clear: "ContentHasNoFinalizers",
+        reason_if_found: "SomeFinalizersRemain",
+        heading: "Finalizers that hold objects",
+        find: |sweep| counted(&sweep.finalizers),
+    },
+];
+
+fn counted(counts: &BTreeMap<String, usize>) -> Vec<String> {
+    counts.iter().map(|(name, count)| format!("{name} ({count})")).collect()
+}
+
+impl Obstacle {
+    fn report(&self, sweep: &Sweep, now: Time) -> NamespaceCondition {
+        let (holds, reason, list) = match &(self.find)(sweep)[..] {
+            [] => ("False", self.reason_if_clear, "none".to_owned()),
+            found => ("True", self.reason_if_found, found.join(", ")),
+        };
+        NamespaceCondition {
+            r#type: self.condition.to_owned(),
+            status: holds.to_owned(),
+            reason: reason.to_owned(),
+            message: format!("{}: {list}", self.heading),
+            last_transition_time: Some(now),
+        }
+    }
+}
+
 pub fn status(old: &NamespaceStatus, sweep: &Sweep, now: Time) -> NamespaceStatus {
-    let counted =
-        |counts: &BTreeMap<String, usize>| counts.iter().map(|(name, count)| format!("{name} ({count})")).collect();
-    let obstacles: [(_, _, _, Vec<String>); 4] = [
-        (
-            "NamespaceDeletionDiscoveryFailure",
-            ["ResourcesDiscovered", "DiscoveryFailed"],
-            "APIs that do not answer",
-            sweep.undiscovered.clone(),
-        ),
-        (
-            "NamespaceDeletionContentFailure",
-            ["ContentDeleted", "ContentDeletionFailed"],
-            "Deletions that failed",
-            sweep.failures.clone(),
-        ),
-        (
-            "NamespaceContentRemaining",
-            ["ContentRemoved", "SomeResourcesRemain"],
-            "Objects that remain",
-            counted(&sweep.remaining),
-        ),
-        (
-            "NamespaceFinalizersRemaining",
-            ["ContentHasNoFinalizers", "SomeFinalizersRemain"],
-            "Finalizers that hold objects",
-            counted(&sweep.finalizers),
-        ),
-    ];
     let mut status = NamespaceStatus { phase: "Terminating".to_owned(), conditions: old.conditions.clone() };
-    for (name, [clear, blocked], heading, found) in obstacles {
-        let (holds, reason, list) =
-            if found.is_empty() { ("False", clear, "none".to_owned()) } else { ("True", blocked, found.join(", ")) };
-        let [r#type, holds, reason] = [name, holds, reason].map(str::to_owned);
-        let message = format!("{heading}: {list}");
-        let new = NamespaceCondition { r#type, status: holds, reason, message, last_transition_time: Some(now) };
-        match status.conditions.iter_mut().find(|old| old.r#type == name) {
-            Some(old) if old.status == new.status => {
-                *old = NamespaceCondition { last_transition_time: old.last_transition_time, ..new }
-            }
+    for new in OBSTACLES.iter().map(|obstacle| obstacle.report(sweep, now)) {
+        match status.conditions.iter_mut().find(|old| old.r#type == new.r#type) {
+            Some(old) if old.status == new.status => (old.reason, old.message) = (new.reason, new.message),
             Some(old) => *old = new,
             None => status.conditions.push(new),
         }

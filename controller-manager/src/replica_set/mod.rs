@@ -45,17 +45,14 @@ impl Controller for ReplicaSets {
 
     async fn reconcile(&self, key: &Key) -> Outcome {
         let Some(set) = self.sets.get(key) else { return Ok(None) };
-        let pods = self.pods.claim((&self.set_api, &*set), &self.pod_api, plan::is_active).await?;
-        let (pause, failure) = match plan::plan(&set, &pods, Time::now()) {
-            Plan::Rest => (None, None),
-            Plan::Wait(pause) => (Some(pause), None),
-            Plan::Create(count) => {
-                (None, self.create_pods(&set, count).await.err().map(|error| ("FailedCreate", error)))
-            }
-            Plan::Delete(pods) => {
-                (None, self.delete_pods(&set, &pods).await.err().map(|error| ("FailedDelete", error)))
-            }
-        };
+        let pods = self.pods.claim(&*set, &self.set_api, &self.pod_api, plan::is_active).await?;
+        let (mut pause, mut failure) = (None, None);
+        match plan::plan(&set, &pods, Time::now()) {
+            Plan::Rest => {}
+            Plan::Wait(length) => pause = Some(length),
+            Plan::Create(count) => failure = Some("FailedCreate").zip(self.create_pods(&set, count).await.err()),
+            Plan::Delete(pods) => failure = Some("FailedDelete").zip(self.delete_pods(&set, &pods).await.err()),
+        }
 
         // Counted after the writes, so a status that has observed a generation also shows what was done about it.
         let stated = failure.as_ref().map(|(reason, error)| (*reason, error.to_string()));
@@ -64,7 +61,10 @@ impl Controller for ReplicaSets {
             let updated = ReplicaSet { status, ..ReplicaSet::clone(&set) };
             self.sets.settle(self.set_api.update_status(&updated).await).await.optional()?;
         }
-        failure.map_or(Ok(pause.into_iter().chain(ripens_in).min()), |(_, error)| Err(error.into()))
+        match failure {
+            Some((_, error)) => Err(error.into()),
+            None => Ok(pause.into_iter().chain(ripens_in).min()),
+        }
     }
 }
 

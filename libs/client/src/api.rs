@@ -104,6 +104,13 @@ pub fn delete_exactly(metadata: &ObjectMeta) -> DeleteOptions {
     DeleteOptions { preconditions: Some(Box::new(preconditions)), ..DeleteOptions::default() }
 }
 
+/// Options that delete this object only if it has not changed since.
+pub fn delete_unchanged(metadata: &ObjectMeta) -> DeleteOptions {
+    let mut options = delete_exactly(metadata);
+    options.preconditions.get_or_insert_default().resource_version = Some(metadata.resource_version.clone());
+    options
+}
+
 /// Made by [`Client::api`] or [`Client::metadata`]. Reads are consistent: they see every write acknowledged before.
 #[derive(Clone)]
 pub struct Api<K> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use keelson_api::Resource;
@@ -15,6 +15,7 @@ use keelson_api::meta::PartialObjectMetadata;
 use tokio::time::{sleep, timeout};
 
 use crate::credential::{Credential, Issuer};
+use crate::election::Mandate;
 use crate::error::with_causes;
 use crate::transport::{Stream, Transport};
 use crate::{Api, ApiResource, Config, ConfigError, Error, Key, Request, Result};
@@ -32,6 +33,8 @@ pub struct Client {
     for_tokens: Arc<Transport>,
     credential: Option<Arc<Credential>>,
     user_agent: HeaderValue,
+    /// If there is one, writes need it.
+    mandate: Option<Mandate>,
 }
 
 /// An answer whose body is still to come.
@@ -45,15 +48,22 @@ impl Client {
     pub fn new(config: Config, program: &str) -> Result<Self, ConfigError> {
         let user_agent = HeaderValue::try_from(format!("{program}/{}", env!("CARGO_PKG_VERSION")))
             .map_err(|_| ConfigError::Invalid(format!("{program:?} cannot be a program's name")))?;
+        if let Some(token) = &config.token {
+            token.read()?;
+        }
         let credential = config.token.clone().map(|token| Arc::new(Credential::new(Issuer::Given(token))));
         let [transport, for_tokens] = Transport::pair(&config)?.map(Arc::new);
-        Ok(Self { transport, for_tokens, credential, user_agent })
+        Ok(Self { transport, for_tokens, credential, user_agent, mandate: None })
     }
 
     /// A client that acts as a service account, which this one creates if need be and gets the tokens for.
     pub fn as_service_account(&self, account: Key) -> Self {
         let credential = Credential::new(Issuer::ServiceAccount { minter: self.clone(), account });
         Self { transport: self.for_tokens.clone(), credential: Some(Arc::new(credential)), ..self.clone() }
+    }
+
+    pub(crate) fn under(&self, mandate: Mandate) -> Self {
+        Self { mandate: Some(mandate), ..self.clone() }
     }
 
     pub fn api<K: Resource>(&self) -> Api<K> {
@@ -70,47 +80,48 @@ impl Client {
         self.open(request).await?.body(request.timeout).await
     }
 
-    /// Boxed, because getting a token is a request too.
+    /// A successful answer, from whichever server gives one. Boxed, because getting a token is a request too.
     pub(crate) fn open<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Answer>> {
         async move {
-            let (mut moves, mut pauses, mut stale_token) =
-                (0..self.transport.servers(), 0..MAX_PAUSES, self.credential.as_ref());
+            let mut pauses = 0..MAX_PAUSES;
+            let mut renewable = self.credential.as_ref();
             loop {
-                let stream = self.transport.stream().await?;
-                let error = match self.attempt(request, stream).await? {
-                    Err(error) => error,
-                    Ok(answer) if answer.http.status().is_success() => return Ok(answer),
-                    Ok(answer) => {
-                        let (code, pause) = (answer.http.status(), answer.pause());
-                        let error = Error::from_answer(code, &answer.body(request.timeout).await?);
-                        match (code, pause, stale_token) {
-                            (StatusCode::TOO_MANY_REQUESTS, Some(pause), _) if pauses.next().is_some() => {
-                                sleep(pause).await
-                            }
-                            (StatusCode::UNAUTHORIZED, _, Some(credential)) => {
-                                credential.forget().await;
-                                stale_token = None;
-                            }
-                            _ => return Err(error),
-                        }
-                        continue;
-                    }
-                };
-                let harmless = request.method == Method::GET || !error.may_have_applied();
-                if !harmless || moves.next().is_none() {
-                    return Err(error);
+                let answer = self.reach(request).await?;
+                let (code, pause) = (answer.http.status(), answer.pause());
+                if code.is_success() {
+                    return Ok(answer);
+                }
+                let error = Error::from_answer(code, &answer.body(request.timeout).await?);
+                match code {
+                    StatusCode::TOO_MANY_REQUESTS => sleep(pauses.next().and(pause).ok_or(error)?).await,
+                    StatusCode::UNAUTHORIZED => renewable.take().ok_or(error)?.forget().await,
+                    _ => return Err(error),
                 }
             }
         }
         .boxed()
     }
 
+    /// The first answer of any server.
+    async fn reach(&self, request: &Request) -> Result<Answer> {
+        let mut moves = 0..self.transport.servers();
+        loop {
+            match self.attempt(request, self.transport.stream().await?).await? {
+                Err(error) if (request.is_read() || !error.may_have_applied()) && moves.next().is_some() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// The outer error would be the same on any server. The inner one is this server's.
     async fn attempt(&self, request: &Request, mut stream: Stream) -> Result<Result<Answer>> {
-        let mut http = request.to_http(&stream.server)?;
+        let mut http = keelson_process::with_trace(request.to_http(&stream.server)?);
         http.headers_mut().insert(USER_AGENT, self.user_agent.clone());
         if let Some(credential) = &self.credential {
             http.headers_mut().insert(AUTHORIZATION, credential.header().await?);
+        }
+        if !request.is_read() && self.mandate.as_ref().is_some_and(|mandate| !mandate.holds()) {
+            return Err(Error::NotSent("this process does not lead".to_owned()));
         }
         let outcome = timeout(request.timeout, stream.sender.try_send_request(http)).await;
         // A server that is cut off from its store still answers pings, so its failures must move us too.

@@ -43,13 +43,13 @@ mod request;
 mod transport;
 mod watch;
 
-pub use api::{Api, ApiResource, Patch, Query, delete_exactly};
+pub use api::{Api, ApiResource, Patch, Query, delete_exactly, delete_unchanged};
 pub use backoff::Backoff;
 pub use cache::{Cache, Caches, Change, Index, Subscription};
 pub use client::Client;
 pub use config::{ClientFlags, Config, ConfigError, Server, Token};
 pub use discovery::{Discovery, Served};
-pub use election::Election;
+pub use election::{Election, ElectionFlags};
 pub use error::{Error, Result, ResultExt};
 pub use events::Recorder;
 pub use key::Key;

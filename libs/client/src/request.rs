@@ -17,7 +17,7 @@ const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').r
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    pub(crate) method: Method,
+    method: Method,
     pub(crate) timeout: Duration,
     path: String,
     query: Vec<(&'static str, String)>,
@@ -75,6 +75,10 @@ impl Request {
     /// Limits the wait for the answer's start, and then for its body.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        self.method == Method::GET
     }
 
     pub(crate) fn to_http(&self, server: &Server) -> Result<http::Request<Full<Bytes>>> {

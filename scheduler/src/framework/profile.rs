@@ -3,8 +3,8 @@
 use keelson_client::{Client, Recorder};
 
 use crate::plugins::{
-    DefaultBinder, NodeAffinity, NodeName, NodePorts, NodeResourcesFit, NodeUnschedulable, PrioritySort,
-    SchedulingGates, TaintToleration, UnsupportedRules,
+    DefaultBinder, NodeAffinity, NodePorts, NodeResourcesFit, NodeUnschedulable, PrioritySort, SchedulingGates,
+    TaintToleration, UnsupportedRules,
 };
 use crate::{ClusterEvent, Plugin, QueueSort};
 
@@ -39,7 +39,6 @@ impl Profile {
         Self::empty(name)
             .with(SchedulingGates)
             .with(NodeUnschedulable)
-            .with(NodeName)
             .with_weight(TaintToleration, 3)
             .with_weight(NodeAffinity, 2)
             .with(NodePorts)

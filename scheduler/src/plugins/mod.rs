@@ -2,7 +2,6 @@
 
 mod binder;
 mod node_affinity;
-mod node_name;
 mod ports;
 mod queueing;
 mod resources;
@@ -11,7 +10,6 @@ mod unsupported;
 
 pub use binder::DefaultBinder;
 pub use node_affinity::NodeAffinity;
-pub use node_name::NodeName;
 pub use ports::NodePorts;
 pub use queueing::{PrioritySort, SchedulingGates};
 pub use resources::NodeResourcesFit;

@@ -34,7 +34,7 @@ pub fn parse(text: &[u8], folder: &Path) -> Result<Config, String> {
         authority: pem(cluster, "certificate-authority", folder)?.ok_or("certificate-authority is missing")?,
         server_name: optional(cluster, "tls-server-name").map(str::to_owned),
         identity,
-        token: token_file.or(optional(user, "token").map(|token| Token::Text(token.into()))),
+        token: token_file.or(optional(user, "token").map(|token| Token::Text(token.trim().into()))),
     })
 }
 
@@ -84,6 +84,12 @@ mod tests {
         assert!(matches!(config.authority, Pem::Data(data) if data == b"ca"));
         let KeyPair { certificate, key } = config.identity.unwrap();
         assert_eq!(format!("{certificate:?} {key:?}"), "/etc/lab/me.crt /keys/me.key");
+    }
+
+    #[test]
+    fn a_token_may_end_in_a_line_break() {
+        let config = with_user(r#"{token: "secret\n"}"#).unwrap();
+        assert_eq!(config.token.unwrap().read().unwrap(), "secret");
     }
 
     #[test]
