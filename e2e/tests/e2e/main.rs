@@ -1,7 +1,10 @@
 //! Tests across processes, in one binary so that they link once.
 
+mod api;
 mod cli;
+mod controllers;
 mod failover;
 mod outside;
+mod scheduling;
 mod traces;
 mod workloads;

@@ -1,0 +1,26 @@
+//! The API server, as kubectl sees it.
+
+mod access;
+mod reads;
+mod writes;
+
+use keelson_e2e::{Lab, Run};
+use serde_json::Value;
+
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+/// kubectl with words that hold no spaces.
+fn kubectl(lab: &Lab, words: &str) -> std::process::Command {
+    lab.kubectl(&words.split(' ').collect::<Vec<_>>())
+}
+
+/// The JSON documents that a path answers with: one, unless it is a watch.
+#[track_caller]
+fn raw(lab: &Lab, path: &str) -> Vec<Value> {
+    let answer = lab.kubectl(&["get", "--raw", path]).succeeds();
+    answer.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}

@@ -1,0 +1,65 @@
+use keelson_e2e::{Lab, Run};
+use serde_json::Value;
+
+use super::{CONFIG_MAPS, kubectl, raw, text};
+
+fn create(lab: &Lab, name: &str) {
+    lab.apply(&format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, labels: {{set: a}}}}}}"));
+}
+
+fn names(list: &Value) -> Vec<&str> {
+    list["items"].as_array().unwrap().iter().map(|item| text(&item["metadata"]["name"])).collect()
+}
+
+#[test]
+fn the_pages_of_a_list_show_one_moment() {
+    let lab = Lab::without_nodes();
+    ["a", "b", "c"].iter().for_each(|name| create(&lab, name));
+    let first = &raw(&lab, &format!("{CONFIG_MAPS}?labelSelector=set&limit=2"))[0];
+    kubectl(&lab, "delete configmap c").succeeds();
+    create(&lab, "d");
+
+    let rest =
+        &raw(&lab, &format!("{CONFIG_MAPS}?labelSelector=set&continue={}", text(&first["metadata"]["continue"])))[0];
+    assert_eq!((names(first), names(rest)), (vec!["a", "b"], vec!["c"]));
+    assert_eq!(names(&raw(&lab, &format!("{CONFIG_MAPS}?labelSelector=set"))[0]), ["a", "b", "d"]);
+    // From before the server started, so that only the store remembers.
+    assert!(names(&raw(&lab, "/api/v1/namespaces?resourceVersion=1&resourceVersionMatch=Exact")[0]).is_empty());
+}
+
+#[test]
+fn a_watch_resumes_and_follows_its_selector() {
+    let lab = Lab::without_nodes();
+    create(&lab, "a");
+    let version = lab.field("configmap/a", ".metadata.resourceVersion").unwrap();
+    create(&lab, "b");
+    for change in ["annotate configmap a note=x", "label configmap a set-", "delete configmap a b"] {
+        kubectl(&lab, change).succeeds();
+    }
+    create(&lab, "c");
+    let watch = |options: &str| {
+        let events = raw(&lab, &format!("{CONFIG_MAPS}?watch=1&labelSelector=set&timeoutSeconds=1&{options}"));
+        let name = |event: &Value| event["object"]["metadata"]["name"].as_str().unwrap_or("-").to_owned();
+        events.iter().map(|event| format!("{} {}", text(&event["type"]), name(event))).collect::<Vec<_>>()
+    };
+
+    assert_eq!(
+        watch(&format!("resourceVersion={version}")),
+        ["ADDED b", "MODIFIED a", "DELETED a", "DELETED b", "ADDED c"]
+    );
+    assert_eq!(watch(""), ["ADDED c"]);
+    let streamed = watch("sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true");
+    assert_eq!(streamed, ["ADDED c", "BOOKMARK -", "BOOKMARK -"]);
+}
+
+#[test]
+fn the_api_describes_itself() {
+    let lab = Lab::without_nodes();
+    assert!(kubectl(&lab, "api-resources --api-group=apps").succeeds().contains("deploy"));
+    for dialect in ["plaintext", "plaintext-openapiv2"] {
+        let explained = kubectl(&lab, &format!("explain deployment.spec.replicas -o {dialect}")).succeeds();
+        assert!(explained.contains("<integer>") && explained.contains("pods"), "{explained}");
+    }
+    let table = kubectl(&lab, "get namespace default").succeeds();
+    assert_eq!(table.split_whitespace().take(5).collect::<Vec<_>>(), ["NAME", "STATUS", "AGE", "default", "Active"]);
+}

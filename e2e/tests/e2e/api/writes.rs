@@ -1,0 +1,78 @@
+use keelson_e2e::{Lab, Run};
+use serde_json::json;
+
+use super::{CONFIG_MAPS, kubectl};
+
+fn config(data: &str) -> String {
+    format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{{data}}}}}")
+}
+
+#[test]
+fn a_write_needs_the_present_version_and_one_that_changes_nothing_keeps_it() {
+    let lab = Lab::without_nodes();
+    lab.apply(&config("k: one"));
+    let before = lab.get(&["configmap/a"]);
+    let replace = || kubectl(&lab, "replace -f -").input(&before.to_string()).attempt();
+
+    replace().unwrap();
+    kubectl(&lab, "label configmap a x=y --dry-run=server").succeeds();
+    assert_eq!(lab.get(&["configmap/a"]), before);
+
+    lab.apply(&config("k: two"));
+    assert!(replace().unwrap_err().contains("the object has been modified"));
+    kubectl(&lab, "create configmap a").fails_with("already exists");
+}
+
+#[test]
+fn concurrent_patches_all_take_effect() {
+    let lab = Lab::without_nodes();
+    lab.apply(&config(""));
+    std::thread::scope(|scope| {
+        for writer in 0..8 {
+            let mut patch = kubectl(&lab, &format!(r#"patch configmap a -p {{"data":{{"k{writer}":""}}}}"#));
+            scope.spawn(move || patch.succeeds());
+        }
+    });
+    assert_eq!(lab.get(&["configmap/a"])["data"].as_object().unwrap().len(), 8);
+}
+
+#[test]
+fn appliers_own_their_fields() {
+    let lab = Lab::without_nodes();
+    let apply = |flags: &str, data| {
+        kubectl(&lab, &format!("apply -f - --server-side --field-manager={flags}")).input(&config(data)).attempt()
+    };
+    apply("one", "shared: a, own: a").unwrap();
+    assert!(apply("two", "shared: b").unwrap_err().contains(r#"conflict with "one": .data.shared"#));
+    apply("two --force-conflicts", "shared: b").unwrap();
+    apply("one", "").unwrap();
+    assert_eq!(lab.get(&["configmap/a"])["data"], json!({"shared": "b"}));
+}
+
+#[test]
+fn a_finalizer_holds_an_object_until_it_is_taken_off() {
+    let lab = Lab::without_nodes();
+    lab.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a, finalizers: [example.com/hold]}}");
+    kubectl(&lab, "delete configmap a --wait=false").succeeds();
+    assert_ne!(lab.field("configmap/a", ".metadata.deletionTimestamp").unwrap(), "");
+    kubectl(&lab, r#"patch configmap a --type=json -p [{"op":"remove","path":"/metadata/finalizers"}]"#).succeeds();
+    kubectl(&lab, "get configmap a").fails_with("NotFound");
+}
+
+#[test]
+fn bad_input_is_refused_with_its_cause() {
+    let lab = Lab::without_nodes();
+    for (body, cause) in [
+        (json!({"metadata": {"name": "a/b"}}), "metadata.name: Invalid value"),
+        (json!({"metadata": {"name": "a", "namespace": "other"}}), "does not match the namespace"),
+        (json!({"metadata": {"name": "a"}, "kind": "Secret"}), "does not match the expected kind"),
+        (json!({"metadata": {"name": "a"}, "data": {"k": 1}}), "data.k"),
+        (json!({"metadata": {"name": "a"}, "date": {}}), r#"unknown field "date""#),
+        (json!({"metadata": {"name": "a"}, "data": {"k": "x".repeat(2 << 20)}}), "Too long"),
+    ] {
+        let path = format!("{CONFIG_MAPS}?fieldValidation=Strict");
+        lab.kubectl(&["create", "--raw", &path, "-f", "-"]).input(&body.to_string()).fails_with(cause);
+    }
+    kubectl(&lab, "create configmap a -n nowhere").fails_with(r#"namespaces "nowhere" not found"#);
+    kubectl(&lab, "get configmap a").fails_with("NotFound");
+}
