@@ -54,6 +54,10 @@ impl Folders {
         self.logs.join(format!("{}_{}_{}", metadata.namespace, metadata.name, metadata.uid))
     }
 
+    pub fn container_log(&self, pod: &Pod, container: &str, attempt: u32) -> PathBuf {
+        self.pod_logs(pod).join(log_name(container, attempt))
+    }
+
     pub fn create_pod(&self, pod: &Pod) -> Result<()> {
         for folder in [self.pod(pod), self.pod_logs(pod)] {
             fs::create_dir_all(&folder).with_context(|| format!("create {}", folder.display()))?;
@@ -74,6 +78,11 @@ impl Folders {
     pub fn pods(&self) -> Result<Vec<String>> {
         names_in(&self.root.join("pods"))
     }
+}
+
+/// Within the folder of the pod's logs.
+pub fn log_name(container: &str, attempt: u32) -> String {
+    format!("{container}/{attempt}.log")
 }
 
 fn names_in(folder: &Path) -> Result<Vec<String>> {

@@ -22,6 +22,7 @@ mod runtime;
 mod server;
 mod services;
 mod sources;
+mod statuses;
 #[cfg(test)]
 mod testing;
 mod volume;
@@ -56,8 +57,12 @@ pub async fn run(options: Options, process: Process) -> Result<()> {
         );
         Ok(())
     };
+    let serve = async {
+        listener.serve(routes, process.shutdown()).await;
+        agent.runtime.finish_starts().await
+    };
     tokio::select! {
         outcome = work => outcome,
-        () = listener.serve(routes, process.shutdown()) => Ok(()),
+        _no_more_starts = serve => Ok(()),
     }
 }

@@ -1,7 +1,9 @@
+const FILES: [&str; 3] = ["runtime.proto", "containerd_events.proto", "containerd_tasks.proto"];
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=runtime.proto");
-    println!("cargo::rerun-if-changed=containerd_events.proto");
-    let files = protox::compile(["runtime.proto", "containerd_events.proto"], ["."])?;
-    tonic_prost_build::configure().btree_map(".").build_server(false).compile_fds(files)?;
+    for file in FILES {
+        println!("cargo::rerun-if-changed={file}");
+    }
+    tonic_prost_build::configure().btree_map(".").build_server(false).compile_fds(protox::compile(FILES, ["."])?)?;
     Ok(())
 }

@@ -5,12 +5,14 @@
 mod settings;
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use keelson_api::core::Pod;
 use keelson_api::pod::{Qos, Resources};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use settings::Version;
 
 use crate::config::resources::{Limits, millicores};
@@ -111,7 +113,7 @@ fn write(file: &Path, value: &str) -> Result<()> {
     fs::write(file, value).with_context(|| format!("write {value} to {}", file.display()))
 }
 
-fn subfolders(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+fn subfolders(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -123,10 +125,22 @@ fn subfolders(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 }
 
 /// A cgroup's files cannot be removed, and need not be.
-fn remove_tree(folder: &Path) -> std::io::Result<()> {
-    match subfolders(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        inside => inside?.iter().try_for_each(|inner| remove_tree(inner)).and_then(|()| fs::remove_dir(folder)),
+fn remove_tree(folder: &Path) -> io::Result<()> {
+    let inside = match subfolders(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        inside => inside?,
+    };
+    inside.iter().try_for_each(|inner| remove_tree(inner))?;
+    fs::remove_dir(folder).inspect_err(|_| kill_members(folder))
+}
+
+/// A start that was aborted can leave a process that the runtime has forgotten. The next try finds it gone.
+fn kill_members(folder: &Path) {
+    let members = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+    // One outside our PID namespace shows as 0, which to kill(2) means ourselves.
+    for pid in members.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid > 0) {
+        let outcome = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        tracing::info!(pid, cgroup = %folder.display(), ?outcome, "killing a process that outlived its pod");
     }
 }
 

@@ -9,6 +9,7 @@ use keelson_proto_cri as cri;
 use super::env::{Env, expand};
 use super::resources::{Limits, oom_score};
 use super::{sandbox, security};
+use crate::folders::log_name;
 use crate::runtime::keys;
 
 /// What was found out or prepared for the run.
@@ -59,7 +60,7 @@ pub fn config(pod: &Pod, container: &Container, parts: Parts<'_>) -> Result<cri:
         mounts: parts.mounts,
         labels,
         annotations: annotations.map(|(key, value)| (key.to_owned(), value)).into(),
-        log_path: format!("{}/{attempt}.log", container.name),
+        log_path: log_name(&container.name, attempt),
         stdin: container.stdin,
         stdin_once: container.stdin_once,
         tty: container.tty,

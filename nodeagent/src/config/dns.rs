@@ -1,5 +1,6 @@
 //! A pod's names: its hostname, its hosts file and its resolver's settings.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
@@ -47,7 +48,8 @@ pub fn wants_cluster_dns(pod: &Pod) -> bool {
     }
 }
 
-pub fn resolver(pod: &Pod, cluster: &ClusterDns, node: DnsConfig) -> DnsConfig {
+/// Also returns the servers and domains that are one too many.
+pub fn resolver(pod: &Pod, cluster: &ClusterDns, node: DnsConfig) -> (DnsConfig, Vec<String>) {
     let domain = &cluster.domain;
     let mut config = if pod.spec.dns_policy == "None" {
         DnsConfig::default()
@@ -69,12 +71,13 @@ pub fn resolver(pod: &Pod, cluster: &ClusterDns, node: DnsConfig) -> DnsConfig {
             set_option(&mut config, value.fold(option.name.clone(), |name, value| format!("{name}:{value}")));
         }
     }
+    let mut left_out = Vec::new();
     for (list, most) in [(&mut config.servers, MAX_SERVERS), (&mut config.searches, MAX_SEARCHES)] {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         list.retain(|item| seen.insert(item.clone()));
-        list.truncate(most);
+        left_out.extend(list.drain(most.min(list.len())..));
     }
-    config
+    (config, left_out)
 }
 
 /// The short name, and the full one of a pod that has a subdomain.
@@ -133,9 +136,17 @@ mod tests {
             (json!({"dnsPolicy": "None", "dnsConfig": own}), "10.96.0.10 192.0.2.9||ndots:2"),
             (json!({"dnsConfig": own}), "10.96.0.10 192.0.2.9|ns.svc.c.l svc.c.l c.l lan|ndots:2"),
         ] {
-            let DnsConfig { servers, searches, options } = resolver(&pod(spec), &cluster, parse_resolv_conf(node));
+            let DnsConfig { servers, searches, options } = resolver(&pod(spec), &cluster, parse_resolv_conf(node)).0;
             assert_eq!([servers, searches, options].map(|list| list.join(" ")).join("|"), expected);
         }
+    }
+
+    #[test]
+    fn a_fourth_server_is_left_out_and_named() {
+        let cluster = ClusterDns { servers: Vec::new(), domain: String::new() };
+        let pod = pod(json!({"dnsConfig": {"nameservers": ["192.0.2.2", "192.0.2.3", "192.0.2.4"]}}));
+        let (config, left_out) = resolver(&pod, &cluster, parse_resolv_conf("nameserver 192.0.2.1"));
+        assert_eq!((config.servers.len(), left_out), (3, vec!["192.0.2.4".to_owned()]));
     }
 
     #[test]

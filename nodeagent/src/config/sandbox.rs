@@ -13,8 +13,8 @@ use crate::runtime::keys;
 
 /// What the node adds to a pod's spec.
 pub struct Surroundings<'a> {
-    pub cluster: &'a dns::ClusterDns,
-    pub node_resolver: cri::DnsConfig,
+    pub cluster_domain: &'a str,
+    pub resolver: cri::DnsConfig,
     pub log_directory: &'a Path,
     pub cgroup: String,
 }
@@ -29,9 +29,9 @@ pub fn config(pod: &Pod, attempt: u32, around: Surroundings<'_>) -> Result<cri::
             namespace: metadata.namespace.clone(),
             attempt,
         }),
-        hostname: if spec.host_network { String::new() } else { dns::hostname(pod, &around.cluster.domain)? },
+        hostname: if spec.host_network { String::new() } else { dns::hostname(pod, around.cluster_domain)? },
         log_directory: around.log_directory.display().to_string(),
-        dns_config: Some(dns::resolver(pod, around.cluster, around.node_resolver)),
+        dns_config: Some(around.resolver),
         port_mappings: host_ports(pod).collect(),
         labels: metadata.labels.clone().into_iter().chain(labels(pod)).collect(),
         annotations: metadata.annotations.clone(),

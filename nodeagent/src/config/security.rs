@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use keelson_api::core::{Container, Pod, PodSecurityContext, SELinuxOptions, SeccompProfile};
+use keelson_api::core::{AppArmorProfile, Container, Pod, PodSecurityContext, SELinuxOptions, SeccompProfile};
 use keelson_proto_cri as cri;
 use keelson_proto_cri::NamespaceMode;
 use keelson_proto_cri::security_profile::ProfileType;
@@ -62,7 +62,8 @@ pub fn of_container(
         ),
         _ => {}
     }
-    let apparmor = own.app_armor_profile.as_ref().or(shared.app_armor_profile.as_ref());
+    let stated = |it: &AppArmorProfile| profile(&it.r#type, it.localhost_profile.clone());
+    let apparmor = own.app_armor_profile.as_deref().map(stated).or_else(|| annotated_apparmor(pod, container));
     let paths = |paths: &[&str]| paths.iter().map(|path| (*path).to_owned()).collect();
     Ok(cri::LinuxContainerSecurityContext {
         capabilities: own.capabilities.map(|capabilities| cri::Capability {
@@ -82,7 +83,7 @@ pub fn of_container(
         masked_paths: paths(&MASKED),
         readonly_paths: paths(&READ_ONLY),
         seccomp: Some(seccomp(own.seccomp_profile.as_deref().or(shared.seccomp_profile.as_deref()), profiles)),
-        apparmor: apparmor.map(|it| profile(&it.r#type, it.localhost_profile.clone())),
+        apparmor: apparmor.or_else(|| shared.app_armor_profile.as_deref().map(stated)),
         ..Default::default()
     })
 }
@@ -117,6 +118,17 @@ fn seccomp(asked: Option<&SeccompProfile>, profiles: &Path) -> cri::SecurityProf
     profile(asked.map_or("Unconfined", |it| &it.r#type), file)
 }
 
+/// How manifests named a profile before there was a field for it.
+fn annotated_apparmor(pod: &Pod, container: &Container) -> Option<cri::SecurityProfile> {
+    let key = format!("container.apparmor.security.beta.kubernetes.io/{}", container.name);
+    let value = pod.metadata.annotations.get(&key)?;
+    Some(match value.strip_prefix("localhost/") {
+        Some(name) => profile("Localhost", Some(name.to_owned())),
+        None if value == "unconfined" => profile("Unconfined", None),
+        None => profile("RuntimeDefault", None),
+    })
+}
+
 fn profile(kind: &str, local: Option<String>) -> cri::SecurityProfile {
     let kind = ProfileType::from_str_name(kind).unwrap_or(ProfileType::RuntimeDefault);
     cri::SecurityProfile { profile_type: kind.into(), localhost_ref: local.unwrap_or_default() }
@@ -146,6 +158,20 @@ mod tests {
             (number(Some(5)), number(Some(2)), vec![3, 4])
         );
         assert_eq!((got.no_new_privs, got.seccomp.unwrap().localhost_ref.as_str()), (true, "/profiles/a.json"));
+    }
+
+    #[test]
+    fn an_apparmor_annotation_ranks_between_the_two_fields() {
+        let local = |name| json!({"appArmorProfile": {"type": "Localhost", "localhostProfile": name}});
+        let annotate = |name| format!("container.apparmor.security.beta.kubernetes.io/{name}");
+        let containers = json!([{"name": "a", "securityContext": local("own")}, {"name": "b"}, {"name": "c"}]);
+        let pod: Pod = object(json!({
+            "metadata": {"annotations": {annotate("a"): "unconfined", annotate("b"): "localhost/annotated"}},
+            "spec": {"securityContext": local("shared"), "containers": containers},
+        }));
+        let chosen = |container| of_container(&pod, container, &Default::default(), Path::new("")).unwrap().apparmor;
+        let names: Vec<_> = pod.spec.containers.iter().map(|it| chosen(it).unwrap().localhost_ref).collect();
+        assert_eq!(names, ["own", "annotated", "shared"]);
     }
 
     #[test]

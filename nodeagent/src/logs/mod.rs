@@ -12,6 +12,7 @@ pub use format::Selection;
 pub use reader::{Reader, last_words};
 
 use crate::agent::Agent;
+use crate::statuses::{self, runtime_id};
 
 const ROTATION_CHECK: Duration = Duration::from_secs(10);
 
@@ -27,13 +28,10 @@ pub async fn rotate(agent: &Agent) {
     loop {
         tokio::time::sleep(ROTATION_CHECK).await;
         for pod in agent.pods.all() {
-            let status = &pod.status;
-            let all = status.init_container_statuses.iter().chain(&status.container_statuses);
-            for container in all.chain(&status.ephemeral_container_statuses).filter(|it| it.state.running.is_some()) {
-                let log =
-                    agent.folders.pod_logs(&pod).join(format!("{}/{}.log", container.name, container.restart_count));
-                if let Some((_, id)) = container.container_id.split_once("://").filter(|_| is_full(&log))
-                    && let Err(error) = rotate_one(agent, id, &log).await
+            for container in statuses::all(&pod.status).filter(|it| it.state.running.is_some()) {
+                let log = agent.folders.container_log(&pod, &container.name, container.restart_count.unsigned_abs());
+                if is_full(&log)
+                    && let Err(error) = rotate_one(agent, runtime_id(&container.container_id), &log).await
                 {
                     tracing::warn!(log = %log.display(), "cannot rotate: {error:#}");
                 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use ipnet::Ipv4Net;
@@ -18,6 +19,7 @@ use crate::agent::Agent;
 
 /// Marks our routes in the kernel. No routing daemon is known to use it.
 const PROTOCOL: &str = "107";
+const FIRST_LIST_LIMIT: Duration = Duration::from_secs(30);
 
 type Routes = BTreeMap<Ipv4Net, Ipv4Addr>;
 
@@ -31,17 +33,23 @@ pub async fn maintain(agent: &Agent) {
         Change::Modified { old, new } if route(old) == route(new) => {}
         _ => notify.notify_one(),
     });
-    nodes.synced().await;
+    while timeout(FIRST_LIST_LIMIT, nodes.synced()).await.is_err() {
+        complain(agent, "the agent cannot list Nodes; its log says why");
+    }
     loop {
         let wanted = wanted(&nodes.all(), &agent.options.node_name, agent.options.cluster_cidr);
         if let Err(error) = apply(&wanted).await {
-            let message = format!("Cannot route to other nodes' pods; all nodes must share a link: {error:#}");
-            tracing::warn!("{message}");
-            if let Some(node) = agent.node() {
-                agent.events.warning(node.object_reference(), "FailedToCreateRoute", message);
-            }
+            complain(agent, &format!("all nodes must share a link: {error:#}"));
         }
         timeout(REPAIR_PERIOD, changed.notified()).await.ok();
+    }
+}
+
+fn complain(agent: &Agent, why: &str) {
+    let message = format!("Cannot route to other nodes' pods: {why}");
+    tracing::warn!("{message}");
+    if let Some(node) = agent.node() {
+        agent.events.warning(node.object_reference(), "FailedToCreateRoute", message);
     }
 }
 

@@ -12,7 +12,7 @@ use keelson_api::coordination::Lease;
 use keelson_api::core::Node;
 use keelson_api::meta::{ObjectMeta, OwnerReference};
 use keelson_api::{MicroTime, Resource, Time};
-use keelson_client::{Api, Key, Patch, ResultExt};
+use keelson_client::{Api, Change, Key, Patch, ResultExt};
 pub use machine::Machine;
 use serde_json::json;
 use status::Report;
@@ -57,14 +57,18 @@ fn labels(agent: &Agent) -> BTreeMap<String, String> {
 pub async fn report_status(agent: &Agent) {
     let changed = Arc::new(Notify::new());
     let notify = changed.clone();
-    let _subscription = agent.nodes.subscribe(move |_| notify.notify_one());
+    let _subscription = agent.nodes.subscribe(move |change| match change {
+        Change::Deleted(_) => tracing::warn!("the Node has been deleted; restart the agent to register it again"),
+        _ => notify.notify_one(),
+    });
     let mut configured = agent.network_configured.subscribe();
     let (mut written, mut failures, mut unready_checks) = (Instant::now(), 0, 0_u32);
     loop {
         let report = Report::gather(agent, CHECK_LIMIT).await;
         agent.network_ready.send_if_modified(|ready| std::mem::replace(ready, report.is_ready()) != report.is_ready());
         match write_status(agent, &report, written.elapsed() >= HEARTBEAT).await {
-            Ok(wrote) => (written, failures) = (if wrote { Instant::now() } else { written }, 0),
+            Ok(true) => (written, failures) = (Instant::now(), 0),
+            Ok(false) => failures = 0,
             Err(error) => {
                 pause("report the node's status", &error, &mut failures).await;
                 continue;
@@ -93,11 +97,8 @@ async fn write_status(agent: &Agent, report: &Report, heartbeat_due: bool) -> Re
     if status::is_ready(&node.status) != status::is_ready(&stored.status) {
         let reason = if report.is_ready() { "NodeReady" } else { "NodeNotReady" };
         tracing::info!(problem = report.problem, "{reason}");
-        agent.events.normal(
-            node.object_reference(),
-            reason,
-            format!("Node {} status is now: {reason}", node.metadata.name),
-        );
+        let message = format!("Node {} status is now: {reason}", node.metadata.name);
+        agent.events.normal(node.object_reference(), reason, message);
     }
     Ok(true)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use keelson_api::Resource;
 use keelson_api::core::{Container, Pod};
@@ -96,12 +96,18 @@ impl Executor {
         blocking(move || work(&this)).await
     }
 
-    fn sandbox_config(&self, attempt: u32) -> Result<cri::PodSandboxConfig> {
-        let (agent, pod, file) = (&self.agent, &self.pod, &self.agent.options.resolv_conf);
-        let resolver = fs::read(file).with_context(|| format!("read --resolv-conf {}", file.display()))?;
+    /// The pod's resolver settings, and the entries for which they have no room.
+    fn resolver(&self) -> Result<(cri::DnsConfig, Vec<String>)> {
+        let file = &self.agent.options.resolv_conf;
+        let text = fs::read(file).with_context(|| format!("read --resolv-conf {}", file.display()))?;
+        Ok(dns::resolver(&self.pod, &self.agent.cluster_dns, dns::parse_resolv_conf(&String::from_utf8_lossy(&text))))
+    }
+
+    fn sandbox_config(&self, attempt: u32, resolver: cri::DnsConfig) -> Result<cri::PodSandboxConfig> {
+        let Self { agent, pod, .. } = self;
         let around = Surroundings {
-            cluster: &agent.cluster_dns,
-            node_resolver: dns::parse_resolv_conf(&String::from_utf8_lossy(&resolver)),
+            cluster_domain: &agent.cluster_dns.domain,
+            resolver,
             log_directory: &agent.folders.pod_logs(pod),
             cgroup: agent.cgroups.parent(pod),
         };
@@ -116,7 +122,12 @@ impl Executor {
         let config = self.on_disk(move |this| {
             this.agent.folders.create_pod(&this.pod)?;
             this.agent.cgroups.create(&this.pod)?;
-            this.sandbox_config(attempt)
+            let (resolver, left_out) = this.resolver()?;
+            if !left_out.is_empty() {
+                let message = format!("The pod's resolv.conf has no room for: {}", left_out.join(" "));
+                this.agent.events.warning(this.pod.object_reference(), "DNSConfigForming", message);
+            }
+            this.sandbox_config(attempt, resolver)
         });
         self.agent.runtime.run_sandbox(config.await?).await.context("Failed to create pod sandbox")
     }
@@ -130,11 +141,8 @@ impl Executor {
         let request = self.on_disk(move |this| this.prepare(&spec, attempt, streak, &image, env)).await;
         let request = request.map_err(|error| Problem::new("CreateContainerConfigError", error))?;
 
-        let id = agent
-            .runtime
-            .create_container(request)
-            .await
-            .map_err(|error| Problem::new("CreateContainerError", error))?;
+        let created = agent.runtime.create_container(request).await;
+        let id = created.map_err(|error| Problem::new("CreateContainerError", error))?;
         self.tell(name, "Created", format!("Created container: {name}"));
         agent.runtime.start_container(&id).await.map_err(|error| Problem::new("RunContainerError", error))?;
         self.tell(name, "Started", format!("Started container {name}"));
@@ -145,21 +153,45 @@ impl Executor {
     /// What a start needs from elsewhere, and may wait long for.
     async fn gather(&self, container: &Container) -> Result<(cri::Image, env::Env), Problem> {
         let misconfigured = |error| Problem::new("CreateContainerConfigError", error);
-        // An ephemeral container comes after its pod's admission.
-        if let Some(index) = self.pod.spec.ephemeral_containers.iter().position(|it| it.name == container.name) {
-            let own = format!("spec.ephemeralContainers[{index}]");
-            let findings = unsupported::findings(&self.pod);
-            if let Some(found) =
-                findings.iter().find(|it| it.treatment == Treatment::Refuse && it.path.starts_with(&own))
-            {
-                return Err(misconfigured(anyhow::anyhow!(found.message())));
-            }
-        }
+        self.admit_ephemeral(&container.name).map_err(misconfigured)?;
         let image = image::ensure(self, container).await?;
         let contents = self.sources.read(Source::of_environment(container)).await;
         let links = env::service_links(&self.pod, &self.agent.services.all().await);
         let env = env::environment(container, self.agent.downward(&self.pod, &self.addresses()), &contents, links);
         Ok((image, env.map_err(misconfigured)?))
+    }
+
+    /// An ephemeral container comes after its pod's admission.
+    fn admit_ephemeral(&self, name: &str) -> Result<()> {
+        let Some(index) = self.pod.spec.ephemeral_containers.iter().position(|it| it.name == name) else {
+            return Ok(());
+        };
+        let own = format!("spec.ephemeralContainers[{index}]");
+        let mut findings = unsupported::findings(&self.pod).into_iter();
+        match findings.find(|it| it.treatment == Treatment::Refuse && it.path.starts_with(&own)) {
+            Some(finding) => bail!(finding.message()),
+            None => Ok(()),
+        }
+    }
+
+    /// The id of the container whose processes an ephemeral one is to see.
+    fn debug_target(&self, name: &str) -> Result<Option<String>> {
+        let debugger = self.pod.spec.ephemeral_containers.iter().find(|it| it.name == name);
+        let Some(target) = debugger.map(|it| &it.target_container_name).filter(|target| !target.is_empty()) else {
+            return Ok(None);
+        };
+        let run = self.observed.alive().find(|run| run.name == *target);
+        Ok(Some(run.with_context(|| format!("the target container {target} is not running"))?.id.clone()))
+    }
+
+    fn write_hosts_file(&self, addresses: &[String]) -> Result<()> {
+        let Self { agent, pod, .. } = self;
+        let of_node = match pod.spec.host_network {
+            true => fs::read_to_string("/etc/hosts").context("read /etc/hosts")?,
+            false => String::new(),
+        };
+        let hosts = dns::hosts_file(pod, &agent.cluster_dns.domain, addresses, &of_node);
+        folders::update(&agent.folders.hosts_file(pod), hosts.as_bytes())
     }
 
     fn prepare(
@@ -173,25 +205,14 @@ impl Executor {
         let Self { agent, pod, observed, .. } = self;
         let sandbox = observed.ready_sandbox().context("the pod has no sandbox")?;
         fs::create_dir_all(agent.folders.pod_logs(pod).join(&container.name))?;
-        let of_node = if pod.spec.host_network {
-            fs::read_to_string("/etc/hosts").context("read /etc/hosts")?
-        } else {
-            String::new()
-        };
-        let hosts = dns::hosts_file(pod, &agent.cluster_dns.domain, &sandbox.addresses, &of_node);
-        folders::update(&agent.folders.hosts_file(pod), hosts.as_bytes())?;
-        let debugged = pod.spec.ephemeral_containers.iter().find(|it| it.name == container.name);
-        let target = debugged.map(|it| &it.target_container_name).filter(|name| !name.is_empty()).map(|name| {
-            let run = observed.alive().find(|run| run.name == *name);
-            run.map(|run| run.id.clone()).with_context(|| format!("the target container {name} is not running"))
-        });
+        self.write_hosts_file(&sandbox.addresses)?;
         let parts = Parts {
             attempt,
             streak,
             image,
             mounts: volume::mounts(&agent.folders, pod, container, attempt, &env)?,
             env,
-            target: target.transpose()?,
+            target: self.debug_target(&container.name)?,
             node_memory_bytes: agent.machine.capacity["memory"].value(),
             accounts_swap: agent.cgroups.accounts_swap(),
             seccomp_profiles: &agent.folders.seccomp_profiles(),
@@ -199,7 +220,7 @@ impl Executor {
         Ok(cri::CreateContainerRequest {
             pod_sandbox_id: sandbox.id.clone(),
             config: Some(config::container::config(pod, container, parts)?),
-            sandbox_config: Some(self.sandbox_config(sandbox.attempt)?),
+            sandbox_config: Some(self.sandbox_config(sandbox.attempt, self.resolver()?.0)?),
         })
     }
 
@@ -208,7 +229,7 @@ impl Executor {
         let Some(hook) = container.lifecycle.as_ref().and_then(|it| it.post_start.clone()) else { return Ok(()) };
         let name = container.name.clone();
         let Err(why) = self.target(container, id).run_hook(&hook).await else { return Ok(()) };
-        self.warn(&name, "FailedPostStartHook", format!("PostStartHook failed: {why}"));
+        self.warn(&name, "FailedPostStartHook", format!("PostStartHook failed: {why:#}"));
         let by = backoff::after(Timestamp::now(), grace(&self.pod));
         let stopped = self.stop(&name, id, by, true, "FailedPostStartHook".to_owned()).await;
         stopped.map_err(|error| Problem::new("PostStartHookError", error))
@@ -218,12 +239,11 @@ impl Executor {
         let left = || Duration::try_from(by.duration_since(Timestamp::now())).unwrap_or_default();
         if let Some(container) = container_named(&self.pod, name).filter(|_| hook) {
             self.tell(name, "Killing", why);
-            if let Some(hook) =
-                container.lifecycle.as_ref().and_then(|it| it.pre_stop.clone()).filter(|_| !left().is_zero())
-            {
+            let hook = container.lifecycle.as_ref().and_then(|it| it.pre_stop.clone());
+            if let Some(hook) = hook.filter(|_| !left().is_zero()) {
                 let outcome = timeout(left(), self.target(container, id).run_hook(&hook)).await;
-                if let Err(why) = outcome.unwrap_or_else(|_| Err("the grace period ran out".to_owned())) {
-                    self.warn(name, "FailedPreStopHook", format!("PreStopHook failed: {why}"));
+                if let Err(why) = outcome.unwrap_or_else(|_| Err(anyhow!("the grace period ran out"))) {
+                    self.warn(name, "FailedPreStopHook", format!("PreStopHook failed: {why:#}"));
                 }
             }
         }
@@ -233,7 +253,7 @@ impl Executor {
     /// The files go first, while the container is still there to lead to them.
     async fn remove(&self, name: String, id: &str, attempt: u32) -> Result<()> {
         self.on_disk(move |Self { agent, pod, .. }| {
-            let log = agent.folders.pod_logs(pod).join(format!("{name}/{attempt}.log"));
+            let log = agent.folders.container_log(pod, &name, attempt);
             let message = agent.folders.termination_message(pod, &name, attempt);
             [logs::rotated(&log), log, message].iter().try_for_each(|file| folders::remove(file))
         })
@@ -252,12 +272,11 @@ impl Executor {
     }
 
     async fn erase(&self) -> Result<()> {
+        for run in &self.observed.runs {
+            self.agent.runtime.remove_container(&run.id).await?;
+        }
         for sandbox in &self.observed.sandboxes {
             self.agent.runtime.remove_sandbox(&sandbox.id).await?;
-        }
-        for run in self.observed.runs.iter().filter(|run| self.observed.sandboxes.iter().all(|it| it.id != run.sandbox))
-        {
-            self.agent.runtime.remove_container(&run.id).await?;
         }
         self.on_disk(|this| this.agent.folders.erase_pod(&this.pod)).await
     }

@@ -62,7 +62,11 @@ pub async fn manage(agent: &Arc<Agent>) {
         tokio::select! {
             biased;
             () = changed.notified() => manager.follow_api(),
-            Some(Ok(uid)) = manager.workers.join_next() => drop(manager.handles.remove(&uid)),
+            Some(Ok(uid)) = manager.workers.join_next() => {
+                manager.handles.remove(&uid);
+                // A pod that one API server denied and the next lists needs a new worker.
+                manager.follow_api();
+            }
             Some(uid) = touched.recv() => manager.touch(uid),
         }
     }

@@ -5,6 +5,7 @@ use keelson_api::core::{ContainerStateTerminated, ContainerStatus, ObjectReferen
 
 use super::{backoff, unsupported};
 use crate::config::dns::{ClusterDns, wants_cluster_dns};
+use crate::statuses;
 
 pub struct Notice {
     pub about: ObjectReference,
@@ -33,10 +34,8 @@ pub fn about_spec(before: Option<&Pod>, pod: &Pod, dns: &ClusterDns) -> Vec<Noti
             unsupported::findings(pod).iter().map(|it| ("UnsupportedField", it.message())).collect();
         lacks.extend(backoff::cap(pod).err().map(|message| ("InvalidAnnotation", message)));
         if wants_cluster_dns(pod) && dns.servers.is_empty() {
-            lacks.push((
-                "MissingClusterDNS",
-                "The node has no --cluster-dns, so the pod uses the node's name servers".into(),
-            ));
+            let message = "The node has no --cluster-dns, so the pod uses the node's name servers";
+            lacks.push(("MissingClusterDNS", message.into()));
         }
         lacks
     };
@@ -51,8 +50,8 @@ pub fn about_spec(before: Option<&Pod>, pod: &Pod, dns: &ClusterDns) -> Vec<Noti
 
 pub fn about_status(pod: &Pod, before: &PodStatus, status: &PodStatus) -> Vec<Notice> {
     let mut notices = Vec::new();
-    for now in containers(status) {
-        let (name, old) = (&now.name, containers(before).find(|old| old.name == now.name));
+    for now in statuses::all(status) {
+        let (name, old) = (&now.name, statuses::named(before, &now.name));
         let mut notice =
             |reason, message| notices.push(Notice { about: container_reference(pod, name), reason, message });
         if let Some(end) = last_end(now)
@@ -71,10 +70,6 @@ pub fn about_status(pod: &Pod, before: &PodStatus, status: &PodStatus) -> Vec<No
         }
     }
     notices
-}
-
-fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
-    status.init_container_statuses.iter().chain(&status.container_statuses)
 }
 
 fn last_end(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {

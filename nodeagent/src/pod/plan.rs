@@ -6,6 +6,7 @@ use keelson_api::core::Container;
 use super::backoff;
 use super::situation::{Job, Role, Situation, Stage, Subject, containers, ephemeral_containers};
 use crate::runtime::{Run, State};
+use crate::statuses;
 
 /// The newest run, and the one that `kubectl logs --previous` reads.
 const RUNS_KEPT: usize = 2;
@@ -131,7 +132,7 @@ impl Planner<'_> {
     /// Brings one container to the state that its pod asks for.
     fn tend(&mut self, role: Role, container: &Container) {
         let Container { name, image, .. } = container;
-        match self.it.job(name) {
+        match self.it.memory.job(name) {
             Some(Job::Starting { image: old }) if old != image => {
                 return self.plan.actions.push(Action::Interrupt { name: name.clone() });
             }
@@ -140,9 +141,10 @@ impl Planner<'_> {
         }
         let Some(run) = self.it.observed.latest(name) else {
             // The API remembers restarts of which the runtime has lost the containers.
-            let status = &self.it.pod.status;
-            let mut known = status.init_container_statuses.iter().chain(&status.container_statuses);
-            let known = known.find(|known| known.name == *name && !known.container_id.is_empty());
+            let known = statuses::named(&self.it.pod.status, name).filter(|known| !known.container_id.is_empty());
+            if known.is_some() && role == Role::Ephemeral {
+                return;
+            }
             return self.start(container, known.map_or(0, |known| known.restart_count.unsigned_abs() + 1), 0);
         };
         let outdated = run.is_of_other_image(image);
@@ -238,7 +240,7 @@ impl Planner<'_> {
 
     fn stop(&mut self, run: &Run, by: Timestamp, why: String) {
         let stop = |hook| Action::Stop { name: run.name.clone(), id: run.id.clone(), by, hook, why };
-        match self.it.job(&run.name) {
+        match self.it.memory.job(&run.name) {
             Some(Job::Stopping { by: promised }) if by < *promised => self.plan.actions.push(stop(false)),
             _ => self.propose(stop(true)),
         }

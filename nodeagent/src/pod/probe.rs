@@ -14,6 +14,7 @@ use super::execute::Executor;
 use super::handler::{Outcome, Target};
 use super::situation::{Failure, Health};
 use crate::runtime::Run;
+use crate::statuses;
 
 /// A container that has only just started is not judged dead.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
@@ -29,9 +30,7 @@ pub struct Probes {
 impl Probes {
     pub fn start(executor: &Executor, container: Container, run: &Run, wake: Arc<Notify>) -> Self {
         // A container that the agent finds running keeps its standing until a probe says otherwise.
-        let status = &executor.pod.status;
-        let mut known = status.init_container_statuses.iter().chain(&status.container_statuses);
-        let known = known.find(|known| known.container_id.ends_with(&run.id));
+        let known = statuses::of_run(&executor.pod.status, &run.id);
         let started = container.startup_probe.is_none() || known.is_some_and(|known| known.started == Some(true));
         let ready = started && (container.readiness_probe.is_none() || known.is_some_and(|known| known.ready));
         let health = Arc::new(Mutex::new(Health { started, ready, failed: None }));
@@ -99,11 +98,8 @@ impl Prober {
         let Some(probe) = probe else { return };
         let seconds = |count: i32| Duration::from_secs(count.unsigned_abs().into());
         let period = seconds(probe.period_seconds.max(1));
-        let delay = seconds(probe.initial_delay_seconds).max(if kind == Kind::Readiness {
-            Duration::ZERO
-        } else {
-            SHORTEST_LIFE
-        });
+        let earliest = if kind == Kind::Readiness { Duration::ZERO } else { SHORTEST_LIFE };
+        let delay = seconds(probe.initial_delay_seconds).max(earliest);
         let age = Duration::try_from(Timestamp::now().duration_since(self.born)).unwrap_or_default();
         let first = Instant::now() + delay.saturating_sub(age);
         let (mut due, mut streak) = (first, Streak::default());
@@ -111,9 +107,8 @@ impl Prober {
             sleep_until(due).await;
             let outcome = self.target.probe(probe, seconds(probe.timeout_seconds.max(1))).await;
             let passed = self.tell(kind, outcome);
-            if passed
-                .and_then(|passed| streak.add(passed, probe))
-                .is_some_and(|verdict| self.decide(kind, probe, verdict))
+            if let Some(verdict) = passed.and_then(|passed| streak.add(passed, probe))
+                && self.decide(kind, probe, verdict)
             {
                 return;
             }

@@ -110,6 +110,16 @@ pub struct Memory {
     pub stage: Stage,
 }
 
+impl Memory {
+    pub fn job(&self, container: &str) -> Option<&Job> {
+        self.jobs.get(&Subject::Container(container.to_owned()))
+    }
+
+    pub fn is_starting(&self, container: &str) -> bool {
+        matches!(self.job(container), Some(Job::Starting { .. }))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub pod: &'a Pod,
@@ -142,10 +152,6 @@ pub fn grace(pod: &Pod) -> SignedDuration {
 impl<'a> Situation<'a> {
     pub fn health(&self, run: &Run) -> Option<&'a Health> {
         self.memory.health.get(&run.id).filter(|_| run.state == State::Running)
-    }
-
-    pub fn job(&self, container: &str) -> Option<&'a Job> {
-        self.memory.jobs.get(&Subject::Container(container.to_owned()))
     }
 
     /// Whether the restart policy asks for another run after this exited one.

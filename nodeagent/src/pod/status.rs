@@ -4,12 +4,13 @@ use jiff::SignedDuration;
 use keelson_api::Time;
 use keelson_api::core::{
     Container, ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
-    HostIP, PodCondition, PodIP, PodStatus, VolumeMountStatus,
+    HostIP, PodCondition, PodIP, PodStatus, VolumeMount, VolumeMountStatus,
 };
 
 use super::backoff;
 use super::situation::{Job, Problem, Role, Situation, Subject, containers, ephemeral_containers};
 use crate::runtime::{Run, State};
+use crate::statuses;
 
 /// The conditions that the agent writes. It leaves the others as it finds them.
 const OWN_CONDITIONS: [&str; 5] =
@@ -24,13 +25,17 @@ pub struct Host<'a> {
     pub runtime: &'a str,
 }
 
+impl Host<'_> {
+    fn id(&self, run: &Run) -> String {
+        format!("{}://{}", self.runtime, run.id)
+    }
+}
+
 /// `before` is the last result, or the API's status when the pod is first seen.
 pub fn status(it: Situation<'_>, host: &Host<'_>, before: &PodStatus) -> PodStatus {
     let Situation { pod, observed, memory, now } = it;
     let describe = |role, container: &Container| {
-        let known = before.init_container_statuses.iter().chain(&before.container_statuses);
-        let known = known.chain(&before.ephemeral_container_statuses).find(|known| known.name == container.name);
-        container_status(it, host, role, container, known)
+        container_status(it, host, role, container, statuses::named(before, &container.name))
     };
     let mut init_container_statuses: Vec<_> = containers(pod).map(|(role, it)| describe(role, it)).collect();
     let mut container_statuses = init_container_statuses.split_off(pod.spec.init_containers.len());
@@ -60,8 +65,7 @@ pub fn status(it: Situation<'_>, host: &Host<'_>, before: &PodStatus) -> PodStat
     status.phase = phase(it, &status, before).to_owned();
     set_conditions(it, &mut status);
     // kubectl would show a waiting container's reason in place of the reason why the pod was turned away.
-    let mut all = status.init_container_statuses.iter().chain(&status.container_statuses);
-    if !status.reason.is_empty() && all.all(|container| container.container_id.is_empty()) {
+    if !status.reason.is_empty() && statuses::all(&status).all(|container| container.container_id.is_empty()) {
         (status.init_container_statuses, status.container_statuses) = Default::default();
     }
     status
@@ -143,7 +147,7 @@ fn container_status(
 ) -> ContainerStatus {
     let name = &container.name;
     // A run counts once its start is over, postStart hook included.
-    let starting = matches!(it.job(name), Some(Job::Starting { .. }));
+    let starting = it.memory.is_starting(name);
     let unborn = |run: &&Run| run.state == State::Created || (starting && run.is_alive());
     let mut runs = it.observed.runs_of(name).skip_while(unborn);
     let mut status =
@@ -151,10 +155,10 @@ fn container_status(
     status.started = Some(false);
     status.volume_mounts = container.volume_mounts.iter().map(mount_status).collect();
     let Some(run) = runs.next() else {
-        return without_a_run(it, container, status, before);
+        return without_a_run(it, role, container, status, before);
     };
     let ended = |run: &Run| terminated(run, host);
-    status.container_id = format!("{}://{}", host.runtime, run.id);
+    status.container_id = host.id(run);
     status.restart_count = run.attempt.try_into().unwrap_or(i32::MAX);
     status.image.clone_from(&run.image);
     status.image_id.clone_from(&run.image_id);
@@ -176,6 +180,7 @@ fn container_status(
 
 fn without_a_run(
     it: Situation<'_>,
+    role: Role,
     container: &Container,
     mut status: ContainerStatus,
     before: Option<&ContainerStatus>,
@@ -192,7 +197,7 @@ fn without_a_run(
                 ..ContainerStateTerminated::default()
             }));
         }
-        if it.is_ending() {
+        if it.is_ending() || role == Role::Ephemeral {
             return status;
         }
         if status.state.terminated.is_some() {
@@ -243,12 +248,12 @@ fn terminated(run: &Run, host: &Host<'_>) -> ContainerState {
         message: run.message.clone(),
         started_at: run.started.map(Time::from),
         finished_at: run.finished.map(Time::from),
-        container_id: format!("{}://{}", host.runtime, run.id),
+        container_id: host.id(run),
     };
     ContainerState { terminated: Some(Box::new(terminated)), ..ContainerState::default() }
 }
 
-fn mount_status(mount: &keelson_api::core::VolumeMount) -> VolumeMountStatus {
+fn mount_status(mount: &VolumeMount) -> VolumeMountStatus {
     VolumeMountStatus {
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),

@@ -22,6 +22,7 @@ const TABLE: &[(&str, &[&str], Treatment)] = &[
     ("hostUsers", &["true"], Refuse),
     ("hostnameOverride", &[], Warn),
     ("resourceClaims", &[], Refuse),
+    ("resources.limits.hugepages-*", &["0"], Refuse),
     ("securityContext.supplementalGroupsPolicy", &["Merge"], Refuse),
     ("volumes.emptyDir.medium", &["Memory"], Refuse),
     ("volumes.projected.sources.clusterTrustBundle", &[], Refuse),

@@ -8,6 +8,7 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use keelson_api::Resource;
 use keelson_api::core::{Pod, PodStatus};
+use keelson_client::Key;
 use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::sleep;
@@ -16,12 +17,13 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::execute::Executor;
+use super::notices::{self, Notice};
 use super::plan::{Action, plan};
 use super::probe::Probes;
 use super::report::{self, Report};
-use super::situation::{Job, Memory, Problem, Setback, Situation, Stage, Subject, container_named};
+use super::situation::{Memory, Problem, Setback, Situation, Stage, Subject, container_named};
 use super::status::{self, Host, PULL_ERROR_SHOWN};
-use super::{backoff, notices, termination};
+use super::{backoff, termination};
 use crate::agent::{Agent, pause};
 use crate::runtime::{Observed, State};
 use crate::sources::{PodSources, Source};
@@ -55,6 +57,7 @@ struct Worker {
     reports: watch::Sender<Option<Report>>,
     /// The last version of the pod that has had its warnings.
     warned_of: Option<Arc<Pod>>,
+    /// When this agent first saw the pod.
     born: Timestamp,
 
     tasks: JoinSet<Result<(), Problem>>,
@@ -150,9 +153,8 @@ impl Worker {
         let plan = plan(self.situation(now));
         plan.actions.into_iter().for_each(|action| self.start(action));
         self.report(now);
-        let shown =
-            self.memory.setbacks.values().map(|setback| setback.at + PULL_ERROR_SHOWN).filter(|until| *until > now);
-        Ok(shown.chain(plan.wake_at).chain(deadline).min())
+        let status_changes = self.memory.setbacks.values().map(|setback| setback.at + PULL_ERROR_SHOWN);
+        Ok(status_changes.filter(|at| *at > now).chain(plan.wake_at).chain(deadline).min())
     }
 
     fn situation(&self, now: Timestamp) -> Situation<'_> {
@@ -161,6 +163,7 @@ impl Worker {
 
     async fn observe(&mut self) -> Result<()> {
         let mut observed = self.agent.runtime.observe(&self.pod.metadata.uid, &self.observed).await?;
+        observed.forgive_cut_starts(self.born, &self.status);
         for run in observed.runs.iter_mut().filter(|run| run.state == State::Exited) {
             let known = self.observed.runs.iter().find(|known| known.id == run.id);
             if known.is_none_or(|known| known.state != State::Exited) {
@@ -176,9 +179,7 @@ impl Worker {
         let running = || self.observed.runs.iter().filter(|run| run.state == State::Running);
         self.probes.retain(|id, _| running().any(|run| run.id == *id));
         for run in running() {
-            let starting =
-                matches!(self.memory.jobs.get(&Subject::Container(run.name.clone())), Some(Job::Starting { .. }));
-            if !starting
+            if !self.memory.is_starting(&run.name)
                 && !self.probes.contains_key(&run.id)
                 && let Some(container) = container_named(&self.pod, &run.name)
             {
@@ -229,8 +230,12 @@ impl Worker {
 
     fn warn_of_spec(&mut self) {
         let before = self.warned_of.replace(self.pod.clone());
-        for notice in notices::about_spec(before.as_deref(), &self.pod, &self.agent.cluster_dns) {
-            self.agent.events.warning(notice.about, notice.reason, notice.message);
+        self.warn(notices::about_spec(before.as_deref(), &self.pod, &self.agent.cluster_dns));
+    }
+
+    fn warn(&self, notices: Vec<Notice>) {
+        for Notice { about, reason, message } in notices {
+            self.agent.events.warning(about, reason, message);
         }
     }
 
@@ -240,9 +245,7 @@ impl Worker {
         }
         let host = Host { address: &self.agent.address, runtime: self.agent.runtime_name() };
         let status = Arc::new(status::status(self.situation(now), &host, &self.status));
-        for notice in notices::about_status(&self.pod, &self.status, &status) {
-            self.agent.events.warning(notice.about, notice.reason, notice.message);
-        }
+        self.warn(notices::about_status(&self.pod, &self.status, &status));
         if status.phase == "Running" && self.status.phase != "Running" {
             self.agent.metrics.pod_start_seconds.observe(now.duration_since(self.born).as_secs_f64());
         }
@@ -276,15 +279,13 @@ impl Worker {
         });
         let (executor, chosen) = (self.executor(), action.clone());
         let interrupt = executor.interrupt.clone();
-        let task = self.tasks.spawn(
-            async move {
-                if let Some(keeper) = keeper {
-                    keeper.wait().await;
-                }
-                executor.execute(chosen).await
+        let work = async move {
+            if let Some(keeper) = keeper {
+                keeper.wait().await;
             }
-            .in_current_span(),
-        );
+            executor.execute(chosen).await
+        };
+        let task = self.tasks.spawn(work.in_current_span());
         self.memory.jobs.insert(subject.clone(), action.job());
         if let Some(replaced) = self.running.insert(subject, Running { action, task, interrupt }) {
             replaced.task.abort();
@@ -300,7 +301,7 @@ impl Worker {
         let job = action.job();
         let before = self.memory.setbacks.get(&subject).filter(|setback| setback.job.is_like(&job)).map(|it| it.count);
         if let Err(problem) = outcome {
-            tracing::info!(pod = self.pod.metadata.name, problem.reason, "{}", problem.message);
+            tracing::info!(pod = %Key::of(&*self.pod), reason = problem.reason, "{}", problem.message);
             self.agent.metrics.failed_actions.inc();
             let count = before.unwrap_or(0).saturating_add(1);
             let wait = match problem.reason.as_str() {

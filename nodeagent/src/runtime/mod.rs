@@ -6,29 +6,39 @@ mod observed;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use keelson_proto_cri as cri;
+use keelson_proto_cri::containerd::DeleteTaskRequest;
+use keelson_proto_cri::containerd::tasks_client::TasksClient;
 use keelson_proto_cri::image_service_client::ImageServiceClient;
 use keelson_proto_cri::runtime_service_client::RuntimeServiceClient;
 pub use observed::{Observed, Run, Sandbox, State};
+use tokio::sync::{RwLock, RwLockWriteGuard};
+use tokio::time::timeout;
+use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 /// How long a call may take, beyond any time that it is asked to wait.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// How long an agent that is told to stop waits for the starts under way.
+const LAST_STARTS_LIMIT: Duration = Duration::from_secs(5);
 /// Enough for the output of an exec, which containerd cuts at 16 MiB.
 const MAX_ANSWER_BYTES: usize = 17 << 20;
 
 #[derive(Clone)]
 pub struct Runtime {
     channel: Channel,
+    /// Shared by the starts that are under way.
+    starts: Arc<RwLock<()>>,
 }
 
 /// Gives up on a call after `limit`, and keeps only the runtime's own words of an error: users read them.
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
-    match tokio::time::timeout(limit, call).await {
+    match timeout(limit, call).await {
         Ok(Ok(response)) => Ok(response.into_inner()),
         Ok(Err(status)) if status.code() == Code::Unavailable => {
             Err(anyhow!("the container runtime is unavailable: {}", status.message()))
@@ -46,8 +56,15 @@ impl Runtime {
     /// Connects at the first call, and again whenever the connection is lost.
     pub fn new(endpoint: &str) -> Result<Self> {
         let path = endpoint.strip_prefix("unix://").unwrap_or(endpoint);
-        anyhow::ensure!(path.starts_with('/'), "the runtime's endpoint {endpoint:?} is not of the form unix:///PATH");
-        Ok(Self { channel: Endpoint::from_shared(format!("unix://{path}"))?.connect_lazy() })
+        ensure!(path.starts_with('/'), "the runtime's endpoint {endpoint:?} is not of the form unix:///PATH");
+        let channel = Endpoint::from_shared(format!("unix://{path}"))?.connect_lazy();
+        Ok(Self { channel, starts: Arc::default() })
+    }
+
+    /// Lets the starts under way end, and holds back new ones. containerd aborts a start whose caller hangs up, and
+    /// does not always clean up after it.
+    pub async fn finish_starts(&self) -> Option<RwLockWriteGuard<'_, ()>> {
+        timeout(LAST_STARTS_LIMIT, self.starts.write()).await.ok()
     }
 
     fn pods(&self) -> RuntimeServiceClient<Channel> {
@@ -127,6 +144,7 @@ impl Runtime {
     }
 
     pub async fn run_sandbox(&self, config: cri::PodSandboxConfig) -> Result<()> {
+        let _starting = self.starts.read().await;
         let request = cri::RunPodSandboxRequest { config: Some(config), runtime_handler: String::new() };
         ask(self.pods().run_pod_sandbox(request)).await.map(drop)
     }
@@ -145,18 +163,30 @@ impl Runtime {
     }
 
     pub async fn start_container(&self, id: &str) -> Result<()> {
+        let _starting = self.starts.read().await;
         ask(self.pods().start_container(cri::StartContainerRequest { container_id: id.to_owned() })).await.map(drop)
     }
 
     pub async fn stop_container(&self, id: &str, grace_seconds: u32) -> Result<()> {
         let request = cri::StopContainerRequest { container_id: id.to_owned(), timeout: grace_seconds.into() };
-        within(PATIENCE + Duration::from_secs(grace_seconds.into()), self.pods().stop_container(request))
-            .await
-            .map(drop)
+        let limit = PATIENCE + Duration::from_secs(grace_seconds.into());
+        within(limit, self.pods().stop_container(request)).await.map(drop)
     }
 
     pub async fn remove_container(&self, id: &str) -> Result<()> {
-        ask(self.pods().remove_container(cri::RemoveContainerRequest { container_id: id.to_owned() })).await.map(drop)
+        let request = cri::RemoveContainerRequest { container_id: id.to_owned() };
+        let remove = async || ask(self.pods().remove_container(request.clone())).await.map(drop);
+        match remove().await {
+            Err(_) if self.delete_task(id).await.is_ok() => remove().await,
+            outcome => outcome,
+        }
+    }
+
+    /// After an aborted start containerd may hold a task that its CRI knows nothing of, and that blocks removal.
+    async fn delete_task(&self, id: &str) -> Result<()> {
+        let mut request = Request::new(DeleteTaskRequest { container_id: id.to_owned() });
+        request.metadata_mut().insert("containerd-namespace", MetadataValue::from_static("k8s.io"));
+        ask(TasksClient::new(self.channel.clone()).delete(request)).await.map(drop)
     }
 
     pub async fn reopen_log(&self, id: &str) -> Result<()> {

@@ -1,9 +1,13 @@
 //! What the runtime holds for one pod, as plain data.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
+use keelson_api::core::PodStatus;
 use keelson_proto_cri as cri;
 
 use super::keys;
+use crate::statuses;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
@@ -77,6 +81,18 @@ impl Observed {
     /// Whether a run belongs to the newest sandbox.
     pub fn is_current(&self, run: &Run) -> bool {
         self.sandboxes.first().is_some_and(|sandbox| sandbox.id == run.sandbox)
+    }
+
+    /// A start fails when the agent that asked for it dies, which is no fault of the container's. So a run from before
+    /// `adopted` that never started, and that no status tells of, counts as only created, and is made again.
+    pub fn forgive_cut_starts(&mut self, adopted: Timestamp, reported: &PodStatus) {
+        let mut names = HashSet::new();
+        for run in self.runs.iter_mut().filter(|run| names.insert(run.name.clone())) {
+            let failed_to_start = run.state == State::Exited && run.started.is_none();
+            if failed_to_start && run.created < adopted && statuses::of_run(reported, &run.id).is_none() {
+                run.state = State::Created;
+            }
+        }
     }
 }
 

@@ -14,9 +14,10 @@ use keelson_api::core::ContainerStatus;
 use keelson_proto_cri::ContainerState;
 use tokio::time::{Instant, sleep};
 
-use super::{Refusal, bad_request, find_container, internal, runtime_id};
+use super::{Names, Refusal, bad_request, find_container, internal};
 use crate::agent::{Agent, blocking};
 use crate::logs::{Reader, Selection};
+use crate::statuses::runtime_id;
 
 const FOLLOW_STEP: Duration = Duration::from_millis(100);
 /// How long a followed log is quiet before the runtime is asked whether its container still runs.
@@ -31,7 +32,7 @@ struct Asked {
 
 pub async fn serve(
     State(agent): State<Arc<Agent>>,
-    Path(names): Path<(String, String, String)>,
+    Path(names): Path<Names>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, Refusal> {
     let asked =
@@ -84,7 +85,7 @@ fn choose(status: &ContainerStatus, pod: &str, previous: bool) -> Result<String,
         Some(&status.container_id)
     };
     match id.filter(|id| !id.is_empty()) {
-        Some(id) => Ok(runtime_id(id)),
+        Some(id) => Ok(runtime_id(id).to_owned()),
         None if previous => Err(format!("previous terminated container {name:?} in pod {pod:?} not found")),
         None => {
             let reason = status.state.waiting.as_ref().map_or("", |waiting| &waiting.reason);

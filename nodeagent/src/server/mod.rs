@@ -10,13 +10,16 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use http::StatusCode;
-use keelson_api::core::{ContainerStatus, Pod, PodStatus};
+use keelson_api::core::{ContainerStatus, Pod};
 use keelson_client::Key;
 
 use crate::agent::Agent;
+use crate::statuses;
 
 /// The API server passes the text on to the user.
 type Refusal = (StatusCode, String);
+/// A namespace, a pod and a container.
+type Names = (String, String, String);
 
 pub fn routes(agent: Arc<Agent>) -> Router {
     Router::new()
@@ -41,19 +44,9 @@ fn find_pod(agent: &Agent, namespace: &str, name: &str) -> Result<Arc<Pod>, Refu
     pod.ok_or_else(|| (StatusCode::NOT_FOUND, format!("pod {name:?} does not exist on this node")))
 }
 
-fn find_container(
-    agent: &Agent,
-    (namespace, pod, name): &(String, String, String),
-) -> Result<ContainerStatus, Refusal> {
+fn find_container(agent: &Agent, (namespace, pod, name): &Names) -> Result<ContainerStatus, Refusal> {
     let found = find_pod(agent, namespace, pod)?;
     let fresh = agent.statuses.lock().get(&found.metadata.uid).cloned();
-    let status: &PodStatus = fresh.as_deref().unwrap_or(&found.status);
-    let all = status.init_container_statuses.iter().chain(&status.container_statuses);
-    let container = all.chain(&status.ephemeral_container_statuses).find(|container| container.name == *name);
+    let container = statuses::named(fresh.as_deref().unwrap_or(&found.status), name);
     container.cloned().ok_or_else(|| bad_request(format!("container {name:?} in pod {pod:?} is not available")))
-}
-
-/// A status's id begins with the runtime's name.
-fn runtime_id(id: &str) -> String {
-    id.split_once("://").map_or(id, |(_, id)| id).to_owned()
 }

@@ -13,13 +13,12 @@ use keelson_proto_cri as cri;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Refusal, bad_request, find_container, find_pod, internal, runtime_id};
+use super::{Names, Refusal, bad_request, find_container, find_pod, internal};
 use crate::agent::Agent;
 use crate::runtime::Observed;
+use crate::statuses::runtime_id;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
-
-type Names = (String, String, String);
 
 pub async fn exec(
     State(agent): State<Arc<Agent>>,
@@ -68,14 +67,9 @@ fn streams(agent: &Agent, names: &Names, request: &Request) -> Result<cri::Attac
         return Err(bad_request(format!("container {:?} is not running", container.name)));
     }
     let [stdin, stdout, stderr, tty] = ["input", "output", "error", "tty"].map(|name| values(request, name) == ["1"]);
+    let container_id = runtime_id(&container.container_id).to_owned();
     // A terminal has one output.
-    Ok(cri::AttachRequest {
-        container_id: runtime_id(&container.container_id),
-        stdin,
-        stdout,
-        stderr: stderr && !tty,
-        tty,
-    })
+    Ok(cri::AttachRequest { container_id, stdin, stdout, stderr: stderr && !tty, tty })
 }
 
 async fn join(url: Result<String>, request: Request) -> Result<Response, Refusal> {

@@ -1,16 +1,18 @@
 //! The task that makes one pod's volumes and keeps them current.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use keelson_api::Resource;
-use keelson_api::core::{Pod, Volume};
+use keelson_api::core::{EmptyDirVolumeSource, Pod, ProjectedVolumeSource, Volume};
 use keelson_client::Backoff;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::content::Files;
 use super::token::Tokens;
 use super::{atomic, content, host_path, kernel};
 use crate::agent::{Agent, blocking};
@@ -59,60 +61,70 @@ impl Keeper {
             let retry = (!complete).then(|| Instant::now() + RETRY.after(failures));
             let size_check = pod.spec.volumes.iter().find_map(disk_limit).map(|_| Instant::now() + SIZE_CHECK);
             let due = retry.or(tokens.next_renewal()).into_iter().chain(size_check).min();
-            let shown = |now: &Arc<Pod>| {
+            let relabelled = |now: &Arc<Pod>| {
                 (&now.metadata.labels, &now.metadata.annotations) != (&pod.metadata.labels, &pod.metadata.annotations)
             };
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return,
                 () = self.sources.changed() => {}
-                true = async { self.pod.wait_for(shown).await.is_ok() } => {}
+                true = async { self.pod.wait_for(relabelled).await.is_ok() } => {}
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             }
         }
     }
 
     async fn sync(&self, pod: &Pod, volume: &Volume, tokens: &mut Tokens) -> Result<()> {
-        let agent = &self.agent;
-        let (folder, group) = (agent.folders.volumes(pod).join(&volume.name), content::fs_group(pod));
-        let pod_memory = Limits::of_pod(pod).memory_bytes.unwrap_or(i64::MAX).min(agent.allocatable["memory"].value());
+        let folder = self.agent.folders.volumes(pod).join(&volume.name);
         if let Some(host_path) = volume.host_path.clone() {
-            return blocking(move || host_path::prepare(&host_path)).await;
+            blocking(move || host_path::prepare(&host_path)).await
+        } else if let Some(projection) = content::projection(volume) {
+            let Some(files) = self.stop.run_until_cancelled(self.files(pod, &projection, tokens)).await else {
+                return Ok(());
+            };
+            // Secrets and tokens never reach the disk. The pod cannot write here, so its own limit is no bound.
+            let memory = volume.config_map.is_none().then(|| self.node_memory());
+            let (files, group) = (files?, content::fs_group(pod));
+            blocking(move || kernel::make_folder(&folder, memory, group).and_then(|()| atomic::write(&folder, &files)))
+                .await
+        } else {
+            self.sync_empty_dir(pod, volume, folder).await
         }
-        let Some(projection) = content::projection(volume) else {
-            let in_memory = volume.empty_dir.as_ref().filter(|it| it.medium == "Memory");
-            let memory = in_memory.map(|it| size_limit(it).unwrap_or(i64::MAX).min(pod_memory));
-            let limit = disk_limit(volume);
-            let used = blocking(move || {
-                kernel::make_folder(&folder, memory, group)?;
-                Ok(limit.map_or(0, |_| kernel::disk_usage(&folder)))
-            });
-            if let (used, Some(limit)) = (used.await?, limit)
-                && used > limit.unsigned_abs()
-            {
-                let message =
-                    format!("The emptyDir volume {:?} holds {used} bytes, over its limit of {limit}", volume.name);
-                self.state.send_modify(|state| state.overfull = Some(message));
-            }
-            return Ok(());
-        };
-        let fetch = async {
-            self.sources.prefetch(&content::sources(&projection));
-            for asked in projection.sources.iter().flat_map(|it| &it.service_account_token) {
-                tokens.renew(&agent.client, pod, asked).await?;
-            }
-            anyhow::Ok(self.sources.read(content::sources(&projection)).await)
-        };
-        let Some(contents) = self.stop.run_until_cancelled(fetch).await.transpose()? else { return Ok(()) };
-        let files = content::files(&projection, agent.downward(pod, &[]), &contents, |asked| tokens.get(asked))?;
-        // Secrets and tokens never reach the disk. The pod cannot write here, so its own limit is no bound.
-        let memory = volume.config_map.is_none().then(|| agent.allocatable["memory"].value());
-        blocking(move || kernel::make_folder(&folder, memory, group).and_then(|()| atomic::write(&folder, &files)))
-            .await
+    }
+
+    async fn files(&self, pod: &Pod, projection: &ProjectedVolumeSource, tokens: &mut Tokens) -> Result<Files> {
+        let sources = content::sources(projection);
+        self.sources.prefetch(&sources);
+        for asked in projection.sources.iter().flat_map(|it| &it.service_account_token) {
+            tokens.renew(&self.agent.client, pod, asked).await?;
+        }
+        let contents = self.sources.read(sources).await;
+        content::files(projection, self.agent.downward(pod, &[]), &contents, |asked| tokens.get(asked))
+    }
+
+    async fn sync_empty_dir(&self, pod: &Pod, volume: &Volume, folder: PathBuf) -> Result<()> {
+        let in_memory = volume.empty_dir.as_deref().filter(|it| it.medium == "Memory");
+        let bounds = |it| size_limit(it).into_iter().chain(Limits::of_pod(pod).memory_bytes);
+        let memory = in_memory.map(|it| bounds(it).fold(self.node_memory(), i64::min));
+        let (group, path) = (content::fs_group(pod), folder.clone());
+        blocking(move || kernel::make_folder(&path, memory, group)).await?;
+
+        let Some(limit) = disk_limit(volume) else { return Ok(()) };
+        let used = blocking(move || Ok(kernel::disk_usage(&folder))).await?;
+        if used > limit.unsigned_abs() {
+            let message =
+                format!("The emptyDir volume {:?} holds {used} bytes, over its limit of {limit}", volume.name);
+            self.state.send_modify(|state| state.overfull = Some(message));
+        }
+        Ok(())
+    }
+
+    fn node_memory(&self) -> i64 {
+        self.agent.allocatable["memory"].value()
     }
 }
 
-fn size_limit(volume: &keelson_api::core::EmptyDirVolumeSource) -> Option<i64> {
+fn size_limit(volume: &EmptyDirVolumeSource) -> Option<i64> {
     volume.size_limit.map(|limit| limit.value()).filter(|bytes| *bytes > 0)
 }
 

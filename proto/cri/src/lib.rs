@@ -2,7 +2,9 @@
 
 tonic::include_proto!("runtime.v1");
 
-/// containerd's own events, for the versions that have no `GetContainerEvents`.
+/// What containerd offers beside CRI.
 pub mod containerd {
+    // Events, for the versions that have no `GetContainerEvents`.
     tonic::include_proto!("containerd.services.events.v1");
+    tonic::include_proto!("containerd.services.tasks.v1");
 }

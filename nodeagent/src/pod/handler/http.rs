@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use http::header::{ACCEPT, CONNECTION, HOST, LOCATION, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
@@ -22,6 +22,12 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add
 const MAX_BODY_BYTES: usize = 10 << 10;
 /// Servers and their access logs recognise probes by this.
 const AGENT: &str = "kube-probe/1.34";
+
+pub async fn check(host: &str, port: u16, action: &HTTPGetAction) -> Result<()> {
+    let status = get(host, port, action).await?.as_u16();
+    ensure!((200..400).contains(&status), "HTTP probe failed with statuscode: {status}");
+    Ok(())
+}
 
 /// Follows redirects for as long as they stay on the same host.
 pub async fn get(host: &str, port: u16, action: &HTTPGetAction) -> Result<StatusCode> {

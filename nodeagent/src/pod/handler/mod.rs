@@ -5,9 +5,9 @@ mod http;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use keelson_api::IntOrString;
-use keelson_api::core::{Container, HTTPGetAction, LifecycleHandler, Probe};
+use keelson_api::core::{Container, LifecycleHandler, Probe};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
@@ -44,49 +44,45 @@ impl Target {
             let outcome = timeout(limit + EXEC_SLACK, self.exec(command, limit)).await;
             return outcome.unwrap_or_else(|_| Outcome::Unknown("the container runtime does not answer".to_owned()));
         }
-        let attempt = async {
-            if let Some(get) = &probe.http_get {
-                Ok(self.http(get).await?.and_then(|status| {
-                    ensure!(
-                        (200..400).contains(&status.as_u16()),
-                        "HTTP probe failed with statuscode: {}",
-                        status.as_u16()
-                    );
-                    Ok(())
-                }))
-            } else if let Some(tcp) = &probe.tcp_socket {
-                let (host, port) = self.place(&tcp.host, &tcp.port)?;
-                Ok(TcpStream::connect((host, port))
-                    .await
-                    .with_context(|| format!("connect to {host} port {port}"))
-                    .map(drop))
-            } else {
-                let grpc = probe.grpc.as_ref().context("the probe has no action")?;
-                let (host, port) = self.place("", &IntOrString::Int(grpc.port))?;
-                Ok(grpc::check(host, port, grpc.service.clone().unwrap_or_default()).await)
-            }
+        match timeout(limit, self.probe_port(probe)).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(error)) => Outcome::Unknown(format!("{error:#}")),
+            Err(_) => Outcome::Failed(format!("no answer within {limit:?}")),
+        }
+    }
+
+    /// An error means that the probe could not be tried.
+    async fn probe_port(&self, probe: &Probe) -> Result<Outcome> {
+        let answer = if let Some(get) = &probe.http_get {
+            let (host, port) = self.place(&get.host, &get.port)?;
+            http::check(host, port, get).await
+        } else if let Some(tcp) = &probe.tcp_socket {
+            let (host, port) = self.place(&tcp.host, &tcp.port)?;
+            TcpStream::connect((host, port)).await.map(drop).with_context(|| format!("connect to {host} port {port}"))
+        } else {
+            let grpc = probe.grpc.as_ref().context("the probe has no action")?;
+            let (host, port) = self.place("", &IntOrString::Int(grpc.port))?;
+            grpc::check(host, port, grpc.service.clone().unwrap_or_default()).await
         };
-        timeout(limit, attempt).await.map_or_else(|_| Outcome::Failed(format!("no answer within {limit:?}")), outcome)
+        Ok(answer.map_or_else(|error| Outcome::Failed(format!("{error:#}")), |()| Outcome::Passed))
     }
 
     /// It has no limit of its own.
-    pub async fn run_hook(&self, hook: &LifecycleHandler) -> Result<(), String> {
-        let outcome = match hook {
-            LifecycleHandler { exec: Some(exec), .. } => self.exec(exec.command.clone(), Duration::ZERO).await,
+    pub async fn run_hook(&self, hook: &LifecycleHandler) -> Result<()> {
+        if let Some(exec) = &hook.exec {
+            if let Outcome::Failed(why) | Outcome::Unknown(why) = self.exec(exec.command.clone(), Duration::ZERO).await
+            {
+                bail!(why);
+            }
+        } else if let Some(get) = &hook.http_get {
+            let (host, port) = self.place(&get.host, &get.port)?;
             // A hook has done its work once it is delivered, whatever the answer.
-            LifecycleHandler { http_get: Some(get), .. } => {
-                outcome(self.http(get).await.map(|answer| answer.map(drop)))
-            }
-            LifecycleHandler { sleep: Some(pause), .. } => {
-                sleep(Duration::from_secs(pause.seconds.unsigned_abs())).await;
-                Outcome::Passed
-            }
-            _ => Outcome::Failed("a hook must be exec, httpGet or sleep".to_owned()),
-        };
-        match outcome {
-            Outcome::Passed => Ok(()),
-            Outcome::Failed(why) | Outcome::Unknown(why) => Err(why),
+            http::get(host, port, get).await?;
+        } else {
+            let pause = hook.sleep.as_ref().context("a hook must be exec, httpGet or sleep")?;
+            sleep(Duration::from_secs(pause.seconds.unsigned_abs())).await;
         }
+        Ok(())
     }
 
     /// A limit of zero is none.
@@ -104,12 +100,6 @@ impl Target {
         }
     }
 
-    /// The outer error is ours, and the inner one the container's.
-    async fn http(&self, get: &HTTPGetAction) -> Result<Result<::http::StatusCode>> {
-        let (host, port) = self.place(&get.host, &get.port)?;
-        Ok(http::get(host, port, get).await)
-    }
-
     fn place<'a>(&'a self, host: &'a str, port: &IntOrString) -> Result<(&'a str, u16)> {
         let host = if host.is_empty() { self.address.as_deref().context("the pod has no address")? } else { host };
         let number = match port {
@@ -120,13 +110,5 @@ impl Target {
         };
         let number = number.and_then(|number| number.try_into().ok());
         Ok((host, number.with_context(|| format!("the container has no port {port}"))?))
-    }
-}
-
-fn outcome(attempt: Result<Result<()>>) -> Outcome {
-    match attempt {
-        Ok(Ok(())) => Outcome::Passed,
-        Ok(Err(error)) => Outcome::Failed(format!("{error:#}")),
-        Err(error) => Outcome::Unknown(format!("{error:#}")),
     }
 }

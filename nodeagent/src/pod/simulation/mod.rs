@@ -42,6 +42,7 @@ impl World {
         self.memory =
             Memory { volumes_ready: true, network_ready: true, gone: self.memory.gone, health, ..Memory::default() };
         self.observed.sandboxes.iter_mut().for_each(|sandbox| sandbox.released = false);
+        self.observed.forgive_cut_starts(self.now, &self.pod.status);
     }
 
     /// Acts until the plan is empty. Actions of one round are joined by `+`.

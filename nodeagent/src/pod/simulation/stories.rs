@@ -122,6 +122,35 @@ fn containers_that_the_runtime_has_lost_count_as_killed() {
 }
 
 #[test]
+fn a_lost_ephemeral_container_is_not_run_again() {
+    let mut world = single("Always");
+    world.pod.spec.ephemeral_containers = vec![object(json!({"name": "debug"}))];
+    assert_eq!(world.settle(), "debug0");
+    world.observed = Observed::default();
+    assert_eq!(world.settle(), "sandbox0, app1");
+    assert!(world.pod.status.ephemeral_container_statuses[0].state.terminated.is_some());
+}
+
+#[test]
+fn a_start_that_died_with_the_agent_is_no_failure() {
+    let failed_to_start = || {
+        let mut world = single("Never");
+        (world.observed.runs[0].started, world.pod.status) = Default::default();
+        world.exit("app", 128).wait(1);
+        world
+    };
+    let mut unreported = failed_to_start();
+    unreported.restart_agent();
+    assert_eq!((unreported.settle(), unreported.summary()), ("remove app0, app0".into(), "Running app:ready/0".into()));
+
+    let mut reported = failed_to_start();
+    reported.settle();
+    reported.restart_agent();
+    reported.settle();
+    assert_eq!(reported.summary(), "Failed app:exit128/0");
+}
+
+#[test]
 fn a_failed_liveness_probe_restarts_the_container() {
     let mut world = single("Always");
     world.memory.health.get_mut("app0").unwrap().failed = Some(Failure { probe: "liveness", grace_seconds: Some(3) });
