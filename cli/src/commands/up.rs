@@ -1,7 +1,10 @@
 //! `keelson up`
 
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -37,7 +40,7 @@ pub struct Args {
 
 pub fn run(Args { lab: choice, shape, telemetry }: Args) -> Result<()> {
     preflight::check(shape)?;
-    let layout = Layout::choose(shape)?;
+    let (layout, front) = Layout::choose(shape)?;
     telemetry.otlp_endpoint.iter().try_for_each(|url| preflight::check_collector(&layout, url))?;
     let _lock = choice.lock()?;
     ensure!(
@@ -52,7 +55,7 @@ pub fn run(Args { lab: choice, shape, telemetry }: Args) -> Result<()> {
     }
 
     let lab = Lab::create(&choice, layout)?;
-    if let Err(error) = (Builder { lab: &lab, telemetry: telemetry.flags(), interrupted }).build() {
+    if let Err(error) = (Builder { lab: &lab, telemetry: telemetry.flags(), interrupted }).build(front) {
         let aftermath = match step("Cleaning up", || down::dismantle(&lab, &[LOGS])) {
             Ok(()) => format!("Only the logs are left, in {}", lab.path(LOGS)),
             Err(error) => format!("Cleaning up failed too: {error:#}\nTry `{}`", choice.command("down")),
@@ -77,7 +80,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn build(&self) -> Result<()> {
+    fn build(&self, front: TcpListener) -> Result<()> {
         let (lab, shape) = (self.lab, self.lab.layout.shape);
         step("Making certificates", || credentials::create(lab))?;
         let inspector = &Inspector::new(lab)?;
@@ -91,19 +94,21 @@ impl Builder<'_> {
             self.start(&[Role::Store])?;
             self.await_ready(inspector, &[Role::Store])
         })?;
-        step(&format!("Starting {}", count(shape.control_planes, "control plane")), || self.control_planes(inspector))?;
+        step(&format!("Starting {}", count(shape.control_planes, "control plane")), || {
+            self.control_planes(inspector, front)
+        })?;
         if shape.nodes > 0 {
             step(&format!("Starting {}", count(shape.nodes, "node")), || self.nodes(inspector))?;
         }
         self.check()
     }
 
-    fn control_planes(&self, inspector: &Inspector) -> Result<()> {
-        self.start(&[Role::ApiServer, Role::Balancer])?;
+    fn control_planes(&self, inspector: &Inspector, front: TcpListener) -> Result<()> {
+        self.start(&[Role::ApiServer])?;
+        self.lab.start(Program::BALANCER, &[], OwnedFd::from(front).into())?;
         self.await_ready(inspector, &[Role::ApiServer])?;
         self.start(&[Role::Scheduler, Role::ControllerManager])?;
         self.await_ready(inspector, &[Role::Scheduler, Role::ControllerManager])?;
-        self.wait("the balancer", || Ok(std::net::TcpStream::connect(self.lab.layout.front())?))?;
         // No pod is admitted before these two exist.
         self.wait("the default service account", || {
             inspector.object("/api/v1/namespaces/default/serviceaccounts/default")
@@ -149,7 +154,7 @@ impl Builder<'_> {
 
     fn start(&self, roles: &[Role]) -> Result<()> {
         let flags = |program: Program| if program.role.port().is_some() { self.telemetry.as_slice() } else { &[] };
-        self.programs(roles).try_for_each(|program| self.lab.start(program, flags(program)))
+        self.programs(roles).try_for_each(|program| self.lab.start(program, flags(program), Stdio::null()))
     }
 
     fn await_ready(&self, inspector: &Inspector, roles: &[Role]) -> Result<()> {

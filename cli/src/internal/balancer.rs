@@ -6,6 +6,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -35,16 +36,17 @@ struct Servers {
     favourite: AtomicUsize,
 }
 
+/// Runs in the hub's network. Its standard input is a socket that listens in the machine's.
 pub fn run(lab: &Lab) -> Result<()> {
     let layout = &lab.layout;
     let addresses = layout.shape.control_hosts().map(|host| layout.socket(host, API_PORT)).collect();
     let servers = Arc::new(Servers { addresses, favourite: AtomicUsize::new(0) });
-    let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
-    // One thread, because a socket is made in the network of the thread that asks for it.
+    let outer = std::net::TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    outer.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let outer = bind(layout.front()).await?;
-        lab.enter_network(HUB)?;
-        let inner = bind(layout.socket(HUB, BALANCER_PORT)).await?;
+        let outer = TcpListener::from_std(outer).context("only `keelson up` can start a balancer")?;
+        let address = layout.socket(HUB, BALANCER_PORT);
+        let inner = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         tokio::join!(serve(outer, servers.clone()), serve(inner, servers));
         Ok(())
     })

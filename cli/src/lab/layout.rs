@@ -100,14 +100,16 @@ impl fmt::Display for Host {
 }
 
 impl Layout {
-    /// Picks an id and a port that nothing on this machine uses.
-    pub fn choose(shape: Shape) -> Result<Self> {
-        let random =
-            || Self { shape, id: rand::random_range(0x100..0xff00), front_port: rand::random_range(FRONT_PORTS) };
-        let is_free = |socket| TcpListener::bind(socket).is_ok();
-        (std::iter::repeat_with(random).take(100))
-            .find(|layout| is_free(layout.front()) && (shape.has_namespaces() || is_free(layout.socket(HUB, API_PORT))))
-            .context("cannot listen on any loopback address; is the `lo` link up?")
+    /// Picks an id and a port that nothing on this machine uses. The port comes open, so that no other lab takes it.
+    pub fn choose(shape: Shape) -> Result<(Self, TcpListener)> {
+        let attempt = |_| {
+            let layout =
+                Self { shape, id: rand::random_range(0x100..0xff00), front_port: rand::random_range(FRONT_PORTS) };
+            let front = TcpListener::bind(layout.front()).ok()?;
+            (shape.has_namespaces() || TcpListener::bind(layout.socket(HUB, API_PORT)).is_ok())
+                .then_some((layout, front))
+        };
+        (0..100).find_map(attempt).context("cannot listen on any loopback address; is the `lo` link up?")
     }
 
     pub fn address(&self, host: Host) -> Ipv4Addr {

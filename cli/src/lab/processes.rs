@@ -22,9 +22,9 @@ pub const PROXY_VARIABLES: [&str; 8] =
 
 impl Lab {
     /// Starts a program on its host, detached from the terminal.
-    pub fn start(&self, program: Program, extra_flags: &[String]) -> Result<()> {
+    pub fn start(&self, program: Program, extra_flags: &[String], input: Stdio) -> Result<()> {
         let mut command = self.command(program)?;
-        command.args(extra_flags);
+        command.args(extra_flags).stdin(input);
         let child = namespaces::apart(|| {
             self.enter_place_of(program)?;
             Ok(command.spawn()?)
@@ -52,17 +52,16 @@ impl Lab {
         command.arg(executable).args(program.arguments(self)).current_dir("/");
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passed)));
         command.env("PATH", tools::search_path()).env("KEELSON_HOME", super::home()?);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.stdout(log.try_clone()?).stderr(log);
         Ok(command)
     }
 
     fn enter_place_of(&self, Program { role, host }: Program) -> Result<()> {
-        match role {
-            // It straddles two networks, and crosses over by itself.
-            Role::Balancer => return Ok(()),
-            Role::Containerd | Role::NodeAgent => return namespaces::enter_process(self.init_pid(host)?),
-            _ if !self.layout.shape.has_namespaces() => return Ok(()),
-            _ => {}
+        if !self.layout.shape.has_namespaces() {
+            return Ok(());
+        }
+        if matches!(role, Role::Containerd | Role::NodeAgent) {
+            return namespaces::enter_process(self.init_pid(host)?);
         }
         self.enter_network(host)?;
         namespaces::take_hostname(&host.to_string())?;

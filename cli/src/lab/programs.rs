@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::lab::layout::{API_PORT, HUB, Host, POD_RANGE, STORE_PEER_PORT, STORE_PORT};
+use crate::lab::layout::{API_PORT, HUB, Host, POD_RANGE, STORE_PEER_PORT, STORE_PORT, Shape};
 use crate::lab::{Lab, node};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,14 +52,14 @@ impl Role {
     }
 }
 
-impl crate::lab::layout::Shape {
+impl Shape {
     pub fn programs(self) -> Vec<Program> {
         let place = |role| move |host| Program { role, host };
         let mut programs: Vec<_> = self.store_hosts().map(place(Role::Store)).collect();
         for role in [Role::ApiServer, Role::Scheduler, Role::ControllerManager] {
             programs.extend(self.control_hosts().map(place(role)));
         }
-        programs.push(Program { role: Role::Balancer, host: HUB });
+        programs.push(Program::BALANCER);
         for host in self.node_hosts() {
             programs.extend([Role::Init, Role::Containerd, Role::NodeAgent].map(|role| Program { role, host }));
         }
@@ -68,6 +68,8 @@ impl crate::lab::layout::Shape {
 }
 
 impl Program {
+    pub const BALANCER: Self = Self { role: Role::Balancer, host: HUB };
+
     pub fn name(self) -> String {
         let (host, number) = (self.host, self.host.number());
         match self.role {
