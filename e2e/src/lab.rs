@@ -82,6 +82,11 @@ impl Lab {
         self.keelson(&[&["exec", "--"], words].concat())
     }
 
+    /// A command with a node's files, processes and containerd.
+    pub fn on_node(&self, node: &str, words: &[&str]) -> Command {
+        self.keelson(&[&["exec", "--node", node, "--"], words].concat())
+    }
+
     pub fn kubectl(&self, args: &[&str]) -> Command {
         self.exec(&[&["kubectl"], args].concat())
     }

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
-use crate::commands::progress::step;
+use crate::commands::progress::{say, step};
+use crate::lab::programs::{Program, Role};
 use crate::lab::{Choice, images};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Load images on every node
+    /// Load images on every node that runs
     Import {
         #[command(flatten)]
         lab: Choice,
@@ -27,9 +28,17 @@ pub enum Verb {
 pub fn run(Verb::Import { lab, files }: Verb) -> Result<()> {
     let lab = lab.open()?;
     ensure!(lab.layout.shape.nodes > 0, "the lab {} has no nodes to hold images", lab.name);
+    let mut hosts = Vec::new();
+    for host in lab.layout.shape.node_hosts() {
+        match lab.pid(Program { role: Role::Containerd, host })? {
+            Some(_) => hosts.push(host),
+            None => say(&format!("Leaving out {host}, whose containerd has exited.")),
+        }
+    }
+    ensure!(!hosts.is_empty(), "no node of the lab {} is running", lab.name);
     for file in files {
         step(&format!("Importing {}", file.display()), || {
-            lab.layout.shape.node_hosts().try_for_each(|host| {
+            hosts.iter().try_for_each(|&host| {
                 let archive = open(&file).with_context(|| format!("cannot read {}", file.display()))?;
                 images::import(&lab, host, archive)
                     .with_context(|| format!("{host} cannot load {} as an OCI or Docker archive", file.display()))

@@ -25,6 +25,13 @@ fn install<'a>(lab: &'a Lab, components: &[&str]) -> impl Fn(&[&str]) -> Command
     }
 }
 
+/// Puts a shell script in a component's place.
+fn install_script(lab: &Lab, component: &str, script: &str) {
+    let path = lab.home().join("bin").join(component);
+    Command::new("tee").arg(&path).input(&format!("#!/bin/sh\n{script}\n")).succeeds();
+    fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+}
+
 fn names(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = folder.as_ref().read_dir().into_iter().flatten().flatten();
     entries.map(|entry| entry.file_name().display().to_string()).collect()
@@ -58,6 +65,7 @@ fn bad_requests_are_explained() {
     lab.keelson(&["up", "--control-planes", "0"]).fails_with("1..=9");
     lab.keelson(&["up", "--name", "../up"]).fails_with("lower-case letters");
     lab.keelson(&["up", "--otlp-endpoint", "collector"]).fails_with("http://HOST:PORT");
+    lab.keelson(&["up", "--isolated", "--otlp-endpoint", "http://127.0.0.1:4317"]).fails_with("cannot reach");
     for verb in [&["pids"][..], &["status"], &["exec", "true"], &["image", "import", "web.tar"]] {
         lab.keelson(verb).fails_with("there is no lab named default");
     }
@@ -103,7 +111,7 @@ fn an_ordinary_user_gets_a_control_plane_but_no_nodes() {
 #[test]
 fn exec_and_import_pass_on_outcomes() {
     let lab = Lab::up(&["--isolated", "--nodes", "1"]);
-    let on_node = |words: &[&str]| lab.keelson(&[&["exec", "--node", "node-1"], words].concat());
+    let on_node = |words: &[&str]| lab.on_node("node-1", words);
     let code = |mut command: Command| command.stderr(Stdio::null()).status().unwrap().code().unwrap();
     assert_eq!(on_node(&["uname", "-n"]).succeeds(), "node-1");
     assert_eq!(on_node(&["pwd"]).succeeds(), lab.home().display().to_string());
@@ -111,7 +119,7 @@ fn exec_and_import_pass_on_outcomes() {
     assert_eq!(code(on_node(&["sh", "-c", "kill -9 $$"])), 137);
     assert_eq!(code(on_node(&["no-such-program"])), 127);
     assert_eq!(code(lab.exec(&["sh", "-c", "exit 7"])), 7);
-    lab.keelson(&["exec", "--node", "node-2", "true"]).fails_with("it has node-1");
+    lab.on_node("node-2", &["true"]).fails_with("it has node-1");
     assert_eq!(on_node(&["ip", "route", "show", "default"]).succeeds(), "");
     assert_eq!(lab.exec(&["ip", "route", "show", "default"]).succeeds(), "");
 
@@ -123,6 +131,21 @@ fn exec_and_import_pass_on_outcomes() {
     Command::new("gzip").arg(lab.home().join("v1.tar")).succeeds();
     lab.keelson(&["image", "import", "v1.tar.gz"]).succeeds();
     assert!(on_node(&["ctr", "images", "list", "--quiet"]).succeeds().contains(IMAGE));
+}
+
+#[test]
+fn a_node_that_lost_power_is_left_out() {
+    let lab = Lab::up(&["--isolated", "--nodes", "2"]);
+    let cut_power = |node: &str| {
+        lab.signal(&format!("{node}.init"), "KILL");
+        eventually_is(false, || Ok(lab.pids().keys().any(|process| process.starts_with(node))));
+    };
+    cut_power("node-1");
+    lab.on_node("node-1", &["true"]).fails_with("node-1 is not running");
+    lab.import_images();
+    assert!(lab.on_node("node-2", &["ctr", "images", "list", "--quiet"]).succeeds().contains(IMAGE));
+    cut_power("node-2");
+    lab.keelson(&["image", "import", "v1.tar"]).fails_with("no node of the lab default is running");
 }
 
 #[test]
@@ -148,9 +171,7 @@ fn a_failed_up_leaves_only_its_logs() {
     for name in &COMPONENTS[..4] {
         symlink(program(name), lab.home().join("bin").join(name)).unwrap();
     }
-    let agent = lab.home().join("bin/keelson-nodeagent");
-    Command::new("tee").arg(&agent).input("#!/bin/sh\necho out of luck >&2\nexit 1\n").succeeds();
-    fs::set_permissions(&agent, Permissions::from_mode(0o755)).unwrap();
+    install_script(&lab, "keelson-nodeagent", "echo out of luck >&2; exit 1");
 
     let name = std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -171,9 +192,7 @@ fn an_up_that_is_cut_short_can_be_undone() {
         let keelson = install(&lab, &[]);
         // Programs that never turn ready hold `up` at a known point.
         for name in COMPONENTS {
-            let path = lab.home().join("bin").join(name);
-            Command::new("tee").arg(&path).input("#!/bin/sh\nexec sleep 600\n").succeeds();
-            fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+            install_script(&lab, name, "exec sleep 600");
         }
         let mut up = keelson(&["up", "--isolated"]).stderr(Stdio::null()).spawn().unwrap();
         let name = system_name(&lab);

@@ -75,7 +75,7 @@ fn pods_reach_the_outside_and_down_restores_the_machine() {
     lab.kubectl(&["run", "caller", "--image", IMAGE, "--", "sh", "-c", &script]).succeeds();
     eventually_is("from afar", || lab.kubectl(&["logs", "caller"]).attempt());
     // This is the way that containerd pulls images.
-    assert_eq!(lab.keelson(&["exec", "--node", "node-1", "curl", "-fsS", SERVER]).succeeds(), "from afar");
+    assert_eq!(lab.on_node("node-1", &["curl", "-fsS", SERVER]).succeeds(), "from afar");
 
     world.keelson(&["down"]).succeeds();
     assert_eq!(world.machines_network(), before);

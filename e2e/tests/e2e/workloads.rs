@@ -20,7 +20,7 @@ fn a_rollout_replaces_every_pod_and_can_be_undone() {
     lab.kubectl(&["delete", "deployment", "web"]).succeeds();
     eventually_is("", || lab.field("pods,replicasets", ".items[*].metadata.name"));
     for node in ["node-1", "node-2"] {
-        eventually_is("", || lab.keelson(&["exec", "--node", node, "ctr", "tasks", "list", "--quiet"]).attempt());
+        eventually_is("", || lab.on_node(node, &["ctr", "tasks", "list", "--quiet"]).attempt());
     }
 }
 
@@ -63,14 +63,14 @@ fn a_restarted_agent_adopts_what_runs() {
     lab.kubectl(&["run", "new", "--image", NEXT_IMAGE]).succeeds();
 
     let log = std::fs::File::create(lab.folder().join("logs/second-agent.log")).unwrap();
-    let mut agent = lab.keelson(&["exec", "--node", "node-1", "--"]);
-    let mut agent = agent.args(command.split_terminator('\0')).stdout(Stdio::null()).stderr(log).spawn().unwrap();
+    let words: Vec<_> = command.split_terminator('\0').collect();
+    let mut agent = lab.on_node("node-1", &words).stdout(Stdio::null()).stderr(log).spawn().unwrap();
     eventually_is(["v2", "v1"], || lab.pages());
     assert_eq!(container(), before);
     assert_eq!(lab.field("pod/old", ".status.containerStatuses[0].restartCount").unwrap(), "0");
 
     lab.kubectl(&["delete", "pod", "old", "--timeout", "120s"]).succeeds();
-    let running = || lab.keelson(&["exec", "--node", "node-1", "ctr", "tasks", "list", "--quiet"]).attempt();
+    let running = || lab.on_node("node-1", &["ctr", "tasks", "list", "--quiet"]).attempt();
     eventually(|| running().and_then(|ids| if ids.lines().any(|id| before.ends_with(id)) { Err(ids) } else { Ok(()) }));
 
     drop(lab);
