@@ -62,12 +62,14 @@ impl<C: Controller> Runnable for C {
         let [succeeded, failed] = ["success", "error"]
             .map(|result| reconciles.get_or_create(&[("controller", C::NAME), ("result", result)]).clone());
         let work = async move {
-            let (controller, succeeded, failed, queue) = (&*self, &succeeded, &failed, Queue::new());
+            let (controller, succeeded, failed) = (&*self, &succeeded, &failed);
+            let queue = Queue::new();
             let _subscriptions = controller.subscribe(&queue);
             let reconcile = |key: C::Key| async move {
                 let span = tracing::debug_span!(parent: None, "reconcile", controller = C::NAME, %key);
                 let outcome = controller.reconcile(&key).instrument(span).await;
-                if outcome.is_ok() { succeeded } else { failed }.inc();
+                let counter = if outcome.is_ok() { succeeded } else { failed };
+                counter.inc();
                 outcome.map_err(|error| format!("{}: {error:#}", C::NAME))
             };
             tokio::join!(controller.follow(&queue), queue.work(C::WORKERS, reconcile));

@@ -48,7 +48,7 @@ struct Args {
     #[arg(long, value_name = "FILE")]
     root_ca_file: PathBuf,
     /// The IPv4 range from which each node gets a range for its pods; without it, none does
-    #[arg(long, value_name = "CIDR")]
+    #[arg(long, value_name = "CIDR", value_parser = ipv4_range)]
     cluster_cidr: Option<Ipv4Net>,
     /// The prefix length of a node's range
     #[arg(long, value_name = "BITS", default_value_t = 24, requires = "cluster_cidr")]
@@ -59,6 +59,10 @@ struct Args {
     serving: ServingArgs,
     #[command(flatten)]
     telemetry: TelemetryArgs,
+}
+
+fn ipv4_range(text: &str) -> Result<Ipv4Net, &'static str> {
+    text.parse().or(Err("give one IPv4 range, such as 10.244.0.0/16; IPv6 is not supported"))
 }
 
 fn main() -> ExitCode {

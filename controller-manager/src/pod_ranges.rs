@@ -34,7 +34,8 @@ impl Pool {
         let stated = nodes.iter().flat_map(|node| node.spec.pod_cidrs.iter().chain([&node.spec.pod_cidr]));
         let mut taken: Vec<Ipv4Net> = stated.filter_map(|range| range.parse().ok()).collect();
         taken.sort_by_key(Ipv4Net::network);
-        let (step, mut start) = (1_u64 << (32 - self.mask_size), u64::from(self.range.network().to_bits()));
+        let step = 1_u64 << (32 - self.mask_size);
+        let mut start = u64::from(self.range.network().to_bits());
         for range in taken {
             if u64::from(range.network().to_bits()) < start + step {
                 start = start.max((u64::from(range.broadcast().to_bits()) + 1).next_multiple_of(step));

@@ -33,9 +33,15 @@ struct Term {
     scheduler: Arc<Scheduler>,
     engine: Mutex<Engine>,
     changed: Notify,
-    /// The `PodScheduled` conditions that are still to be written, with the UID of the pod that each is for.
-    verdicts: Mutex<HashMap<Key, (String, PodCondition)>>,
+    verdicts: Mutex<HashMap<Key, Verdict>>,
     unreported: Queue<Key>,
+}
+
+/// A `PodScheduled` condition that is still to be written.
+#[derive(Clone, PartialEq)]
+struct Verdict {
+    pod_uid: String,
+    condition: PodCondition,
 }
 
 impl Scheduler {
@@ -123,7 +129,8 @@ impl Term {
     }
 
     async fn bind(self: Arc<Self>, info: Arc<PodInfo>, node: String, reservation: Result<Reservation, Refusal>) {
-        let (Scheduler { context, pods, metrics, .. }, pod) = (&*self.scheduler, &*info.pod);
+        let Scheduler { context, pods, metrics, .. } = &*self.scheduler;
+        let pod = &*info.pod;
         let Err(error) = async { reservation?.bind().await }.await else {
             metrics.scheduled.inc();
             let message = format!("Successfully assigned {} to {node}", Key::of(pod));
@@ -150,16 +157,19 @@ impl Term {
             observed_generation: pod.metadata.generation,
             ..PodCondition::default()
         };
-        self.verdicts.lock().insert(Key::of(pod), (pod.metadata.uid.clone(), condition));
+        self.verdicts.lock().insert(Key::of(pod), Verdict { pod_uid: pod.metadata.uid.clone(), condition });
         self.unreported.add(Key::of(pod));
     }
 
     async fn report(&self, key: Key) -> Result<Option<Duration>, Error> {
         let Some(verdict) = self.verdicts.lock().get(&key).cloned() else { return Ok(None) };
         let Scheduler { context, pods, .. } = &*self.scheduler;
-        if let Some(pod) = pods.get(&key).filter(|pod| pod.metadata.uid == verdict.0 && pod.spec.node_name.is_empty()) {
+        if let Some(pod) = pods.get(&key)
+            && pod.metadata.uid == verdict.pod_uid
+            && pod.spec.node_name.is_empty()
+        {
             let mut status = pod.status.clone();
-            if status.set_condition(verdict.1.clone(), Time::now()) {
+            if status.set_condition(verdict.condition.clone(), Time::now()) {
                 // With the version as a condition, this cannot land on a pod that has been bound since.
                 let patch = Patch::Strategic(json!({
                     "metadata": {"resourceVersion": pod.metadata.resource_version},

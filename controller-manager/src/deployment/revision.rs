@@ -70,7 +70,8 @@ pub fn new_set(deployment: &Deployment, revision: i64) -> ReplicaSet {
 /// A ReplicaSet that a rollback brings back gets the next revision, and remembers those that it had.
 pub fn make_current(set: &mut ReplicaSet, deployment: &Deployment, revision: i64) {
     set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
-    let (outdated, annotations) = (number(set) < revision, &mut set.metadata.annotations);
+    let outdated = number(set) < revision;
+    let annotations = &mut set.metadata.annotations;
     let inherited = deployment.metadata.annotations.iter().filter(|(key, _)| !NOT_INHERITED.contains(&key.as_str()));
     annotations.extend(inherited.map(|(key, value)| (key.clone(), value.clone())));
     if outdated && let Some(last) = annotations.insert(REVISION.to_owned(), revision.to_string()) {

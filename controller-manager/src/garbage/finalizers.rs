@@ -46,7 +46,8 @@ impl GarbageCollector {
     async fn live_dependents(&self, kinds: &Kinds, owner: &ObjectMeta) -> Result<Vec<Found>> {
         let in_reach =
             |kind: &&Arc<Kind>| kind.objects.is_some() && (kind.resource.namespaced || owner.namespace.is_empty());
-        let (kinds, mut found) = (kinds.values().filter(in_reach).collect::<Vec<_>>(), Vec::new());
+        let kinds: Vec<_> = kinds.values().filter(in_reach).collect();
+        let mut found = Vec::new();
         for batch in kinds.chunks(MAX_BATCH) {
             for listed in join_all(batch.iter().map(|kind| self.list_dependents(kind, owner))).await {
                 found.append(&mut listed?);

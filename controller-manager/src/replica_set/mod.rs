@@ -117,7 +117,8 @@ impl ReplicaSets {
 
     async fn delete_pod(&self, set: &ReplicaSet, pod: &Pod) -> Result<()> {
         let outcome = self.pod_api.delete(&Key::of(pod), &delete_exactly(&pod.metadata)).await.optional().map(drop);
-        let (outcome, about) = (self.pods.cache.settle_deletion(pod, outcome).await, set.object_reference());
+        let outcome = self.pods.cache.settle_deletion(pod, outcome).await;
+        let about = set.object_reference();
         match &outcome {
             Ok(()) => self.recorder.normal(about, "SuccessfulDelete", format!("Deleted pod: {}", pod.metadata.name)),
             Err(error) => self.recorder.warning(about, "FailedDelete", format!("Error deleting: {error}")),

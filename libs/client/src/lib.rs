@@ -4,7 +4,8 @@
 //! watch, a [`Queue`] hands keys to workers, a [`Recorder`] writes Events and an [`Election`] picks one leader.
 //!
 //! Invariants:
-//! - A write is never sent twice. When its outcome is unknown, [`Error::may_have_applied`] says so.
+//! - A write that may have been applied is never sent again: [`Error::may_have_applied`] tells the caller.
+//! - The client of an [`Election`] sends no write once the lead may have passed to another.
 //! - A cache only moves forward, and a failed list is never taken for an empty one.
 //! - No two workers hold the same key, and a key that is added while it is held is handed out again.
 //! - Background work ends when its last handle is dropped.
