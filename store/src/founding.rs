@@ -8,7 +8,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use keelson_process::Connector;
 use keelson_proto_peer::peer_client::PeerClient;
 use keelson_proto_peer::{Applied, Description, Empty, Identity, LeaderId, LogId, Membership, Seat, Voters};
 use keelson_store_core::Store;
@@ -19,7 +18,7 @@ use ring::digest;
 use tokio::time::{sleep, timeout};
 
 use crate::args::{ClusterState, Place};
-use crate::raft::connect;
+use crate::raft::Dial;
 use crate::state::apply_entry;
 use crate::storage::{Folder, Generation, Log, read_backup};
 
@@ -67,12 +66,7 @@ fn digest_of(parts: &[&[u8]]) -> u64 {
 }
 
 /// The folder's identity. An empty folder gets one first.
-pub async fn identify(
-    folder: &Folder,
-    place: &Place,
-    state: ClusterState,
-    connector: &Connector,
-) -> anyhow::Result<Identity> {
+pub async fn identify(folder: &Folder, place: &Place, state: ClusterState, dial: &Dial) -> anyhow::Result<Identity> {
     if let Some(identity) = folder.identity()? {
         let path = place.data_dir.display();
         ensure!(identity.name == place.name, "{path} belongs to member {:?}, not to {:?}", identity.name, place.name);
@@ -81,7 +75,7 @@ pub async fn identify(
     let (charter, url) = (Charter::new(place, &[])?, place.peer_url()?.to_string());
     let empty = folder.current()?.successor()?;
     loop {
-        let descriptions = ask_peers(place, connector).await;
+        let descriptions = ask_peers(place, dial).await;
         match seat_among(&descriptions, &url)? {
             Some((cluster, member)) if (cluster, member) != (charter.identity.cluster, charter.identity.member) => {
                 let identity = Identity { cluster, member, name: place.name.clone() };
@@ -97,10 +91,10 @@ pub async fn identify(
     }
 }
 
-async fn ask_peers(place: &Place, connector: &Connector) -> Vec<Description> {
+async fn ask_peers(place: &Place, dial: &Dial) -> Vec<Description> {
     let others = place.initial_cluster.0.iter().filter(|(name, _)| *name != place.name);
     let asked = others.map(async |(_, url)| {
-        let answer = timeout(ASK_TIMEOUT, PeerClient::new(connect(connector, url)).describe(Empty {})).await;
+        let answer = timeout(ASK_TIMEOUT, PeerClient::new(dial(url)).describe(Empty {})).await;
         Some(answer.ok()?.ok()?.into_inner())
     });
     futures::future::join_all(asked).await.into_iter().flatten().collect()

@@ -9,12 +9,15 @@
 //! - No call is served without a certificate from the store's authority.
 
 mod args;
+mod blocking;
 mod founding;
 mod grpc;
 mod member;
 mod metrics;
 mod raft;
 mod serve;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod status;
 mod storage;
@@ -30,9 +33,9 @@ use crate::args::{Args, Repair};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() -> ExitCode {
+fn main() {
     let Args { repair, place, serve, tuning, telemetry } = Args::parse();
-    keelson_process::run("keelson-store", &telemetry, async |process| {
+    let code = keelson_process::run("keelson-store", &telemetry, async |process| {
         let report = match repair {
             Some(Repair::Restore { backup, place }) => founding::restore(&backup, &place)?,
             Some(Repair::Recover { data_dir }) => founding::recover(&data_dir).await?,
@@ -43,5 +46,7 @@ fn main() -> ExitCode {
         };
         println!("{report}");
         Ok(())
-    })
+    });
+    // An ordinary exit would destroy RocksDB's globals under the threads that still use them.
+    signal_hook::low_level::exit((code != ExitCode::SUCCESS).into());
 }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
 
 use keelson_proto_etcd::etcdserverpb::{AlarmType, RangeRequest, RangeResponse, TxnResponse};
 use keelson_proto_peer::{Applied, Batch};
@@ -12,9 +11,9 @@ use openraft::EntryPayload;
 use parking_lot::Mutex;
 use prost::Message;
 use ring::digest;
-use tokio::sync::{RwLock, RwLockReadGuard, oneshot, watch};
-use tokio::task::spawn_blocking;
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, oneshot, watch};
 
+use crate::blocking::blocking;
 use crate::raft::{Entry, LeaderId, LogId, Wire};
 use crate::storage::{Dump, Folder, Generation};
 
@@ -59,22 +58,13 @@ impl State {
             folder,
             progress: watch::Sender::new(progress_of(&store)?),
             waiting: Mutex::default(),
-            lease_clock: Mutex::new(LeaseClock::new(store.leases(), Instant::now())),
+            lease_clock: Mutex::new(LeaseClock::new(store.leases(), now())),
             store: RwLock::new(store),
         }))
     }
 
     pub async fn read(&self) -> RwLockReadGuard<'_, Store<Generation>> {
         self.store.read().await
-    }
-
-    /// For work that may take long, and so must not hold up the runtime's threads.
-    pub async fn read_blocking<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Store<Generation>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let this = self.clone();
-        spawn_blocking(move || work(&this.store.blocking_read())).await.map_err(io::Error::from)?
     }
 
     pub fn progress(&self) -> Progress {
@@ -89,26 +79,28 @@ impl State {
         self.watch_progress().wait_for(condition).await.expect("the sender is part of this state");
     }
 
-    pub async fn range(self: &Arc<Self>, request: RangeRequest) -> Result<RangeResponse, Error> {
+    pub async fn range(&self, request: RangeRequest) -> Result<RangeResponse, Error> {
+        let store = self.read().await;
         if request.range_end.is_empty() {
-            return self.read().await.range(&request);
+            return store.range(&request);
         }
-        let this = self.clone();
-        let list = move || {
-            let store = this.store.blocking_read();
+        let list = || {
             let (selection, disk) = (store.select(&request)?, store.disk().clone());
             drop(store);
-            match selection.fetch(&disk) {
-                // A compaction or a snapshot came between. Neither can while the lock is held.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => this.store.blocking_read().range(&request),
-                fetched => Ok(fetched?),
-            }
+            Ok(selection.fetch(&disk)?)
         };
-        spawn_blocking(list).await.map_err(io::Error::from)?
+        match blocking(list).await {
+            // A compaction or a snapshot came between. Neither can while the lock is held.
+            Err(Error::Disk(error)) if error.kind() == io::ErrorKind::NotFound => {
+                let store = self.read().await;
+                blocking(|| store.range(&request)).await
+            }
+            listed => listed,
+        }
     }
 
     /// A digest of the keys as they were at a revision. It does not depend on what has been compacted.
-    pub async fn hash(self: &Arc<Self>, revision: i64) -> Result<u32, Error> {
+    pub async fn hash(&self, revision: i64) -> Result<u32, Error> {
         let mut hash = digest::Context::new(&digest::SHA256);
         let mut key = vec![0];
         loop {
@@ -141,20 +133,19 @@ impl State {
         fate
     }
 
-    pub async fn apply(self: &Arc<Self>, entries: Vec<Entry>) -> io::Result<()> {
-        let this = self.clone();
-        spawn_blocking(move || this.apply_blocking(&entries)).await?
+    pub async fn apply(&self, entries: Vec<Entry>) -> io::Result<()> {
+        let store = self.store.write().await;
+        blocking(|| self.apply_to(store, &entries)).await
     }
 
-    fn apply_blocking(&self, entries: &[Entry]) -> io::Result<()> {
-        let _span = tracing::debug_span!("apply", entries = entries.len()).entered();
+    #[tracing::instrument(name = "apply", level = "debug", skip_all, fields(entries = entries.len()))]
+    fn apply_to(&self, mut store: RwLockWriteGuard<'_, Store<Generation>>, entries: &[Entry]) -> io::Result<()> {
         let Some(last) = entries.last().map(|entry| entry.log_id) else { return Ok(()) };
-        let mut store = self.store.blocking_write();
         let mut applied = store.disk().applied()?;
         let batches = entries.iter().map(|entry| apply_entry(&mut store, &mut applied, entry));
         let batches = batches.collect::<io::Result<Vec<_>>>()?;
         for change in store.save(applied.encode_to_vec().into())? {
-            self.lease_clock.lock().note(change, Instant::now());
+            self.lease_clock.lock().note(change, now());
         }
         self.progress.send_replace(Progress::new(&store, Some(last)));
         drop(store);
@@ -173,29 +164,30 @@ impl State {
     }
 
     /// Takes a snapshot into use.
-    pub async fn replace(self: &Arc<Self>, generation: Generation) -> io::Result<()> {
-        let this = self.clone();
-        let replace = move || {
-            let new = Store::open(generation)?;
-            let mut store = this.store.blocking_write();
-            this.folder.switch_to(new.disk())?;
-            *this.lease_clock.lock() = LeaseClock::new(new.leases(), Instant::now());
-            this.progress.send_replace(progress_of(&new)?);
-            this.waiting.lock().clear();
-            *store = new;
-            Ok(())
-        };
-        spawn_blocking(replace).await?
+    pub async fn replace(&self, generation: Generation) -> io::Result<()> {
+        let new = blocking(|| Store::open(generation)).await?;
+        let mut store = self.store.write().await;
+        blocking(|| self.folder.switch_to(new.disk())).await?;
+        *self.lease_clock.lock() = LeaseClock::new(new.leases(), now());
+        self.progress.send_replace(progress_of(&new)?);
+        self.waiting.lock().clear();
+        *store = new;
+        Ok(())
     }
 
     /// Removes what has been compacted, in steps short enough for requests to pass between them.
-    pub async fn sweep(self: &Arc<Self>) -> io::Result<()> {
+    pub async fn sweep(&self) -> io::Result<()> {
         while self.read().await.needs_sweep() {
-            let this = self.clone();
-            spawn_blocking(move || this.store.blocking_write().sweep()).await??;
+            let mut store = self.store.write().await;
+            blocking(|| store.sweep()).await?;
         }
         Ok(())
     }
+}
+
+/// The runtime's time, in the form that the lease clock takes.
+pub fn now() -> std::time::Instant {
+    tokio::time::Instant::now().into_std()
 }
 
 fn progress_of(store: &Store<Generation>) -> io::Result<Progress> {

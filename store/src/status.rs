@@ -1,5 +1,7 @@
 //! Errors as etcd's clients know them.
 
+use std::error::Error as _;
+
 use keelson_store_core::{Error, Refusal};
 use tonic::{Code, Status};
 
@@ -20,6 +22,12 @@ pub fn stopped() -> Status {
 /// Between members: nothing was done, so ask again, or ask another.
 pub fn not_leading() -> Status {
     Status::aborted("this member does not lead")
+}
+
+/// Why a call failed. For a broken connection, only the innermost error says so.
+pub fn explain(status: &Status) -> String {
+    let causes = std::iter::successors(status.source(), |error| (*error).source());
+    causes.last().map_or_else(|| status.message().into(), ToString::to_string)
 }
 
 pub fn refused(refusal: Refusal) -> Status {

@@ -10,6 +10,7 @@ use keelson_store_core::{check_range, check_txn, is_read_only};
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Etcd};
+use crate::blocking::blocking;
 use crate::status::{failed, refused};
 
 impl Etcd {
@@ -21,7 +22,8 @@ impl Etcd {
         if !is_serializable(&txn) {
             self.0.catch_up().await?;
         }
-        let response = self.0.state.read_blocking(move |store| store.read_txn(&txn)).await.map_err(failed)?;
+        let store = self.0.state.read().await;
+        let response = blocking(|| store.read_txn(&txn)).await.map_err(failed)?;
         Ok(TxnResponse { header: self.completed(response.header), ..response })
     }
 

@@ -11,8 +11,9 @@ use openraft::LogIdOptionExt;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Answers, Etcd};
+use crate::blocking::blocking;
 use crate::member::Leadership;
-use crate::status::{failed, no_leader, refused, stopped, timed_out};
+use crate::status::{failed, no_leader, refused, timed_out};
 use crate::storage::write_backup;
 
 /// The etcd release whose behaviour clients may expect. kube-apiserver trusts progress requests from 3.5.13 on.
@@ -76,8 +77,7 @@ impl Maintenance for Etcd {
 
     async fn defragment(&self, _: Request<DefragmentRequest>) -> Answer<DefragmentResponse> {
         self.0.state.sweep().await.map_err(failed)?;
-        let folder = self.0.state.folder.clone();
-        tokio::task::spawn_blocking(move || folder.reclaim()).await.map_err(|_| stopped())?;
+        blocking(|| self.0.state.folder.reclaim()).await;
         Ok(Response::new(DefragmentResponse { header: self.0.current_header() }))
     }
 

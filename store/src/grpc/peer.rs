@@ -15,6 +15,7 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Answer;
+use crate::blocking::blocking;
 use crate::member::Member;
 use crate::raft::{ADDRESSEE, Image, Wire, addressee, required, snapshot_of};
 use crate::status::{failed, stopped};
@@ -115,12 +116,12 @@ impl Peer for Service {
 
 async fn receive_snapshot(
     member: &Member,
-    staged: Generation,
+    mut staged: Generation,
     mut parts: Streaming<SnapshotPart>,
 ) -> Result<Vote, Status> {
     while let Some(SnapshotPart { vote, chunk: Some(chunk) }) = parts.message().await? {
-        let (last, mut disk) = (chunk.last, staged.clone());
-        tokio::task::spawn_blocking(move || disk.load(chunk)).await.map_err(|_| stopped())??;
+        let last = chunk.last;
+        blocking(|| staged.load(chunk)).await?;
         if last {
             let snapshot = snapshot_of(Image::Received(staged))?;
             tracing::info!(index = snapshot.meta.last_log_id.map(|id| id.index), "received a snapshot");

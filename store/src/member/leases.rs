@@ -1,7 +1,7 @@
 //! The time of leases. The leader keeps it in memory; only grants and revocations go through the log.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelson_proto_peer::command::Kind;
 use keelson_proto_peer::{LeaseTimeRequest, LeaseTimeResponse};
@@ -11,6 +11,7 @@ use tonic::Status;
 
 use super::Member;
 use crate::raft::PeerClient;
+use crate::state::now;
 use crate::status::not_leading;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -31,7 +32,7 @@ impl Member {
         if self.leading() != Some(office) {
             return Err(not_leading());
         }
-        let (mut clock, now) = (self.state.lease_clock.lock(), Instant::now());
+        let (mut clock, now) = (self.state.lease_clock.lock(), now());
         if request.renew {
             clock.renew(request.id, now);
         }
@@ -42,15 +43,14 @@ impl Member {
     /// No lease could be renewed here while this member did not lead.
     pub(super) async fn restart_lease_clock(&self) {
         let store = self.state.read().await;
-        *self.state.lease_clock.lock() = LeaseClock::new(store.leases(), Instant::now());
+        *self.state.lease_clock.lock() = LeaseClock::new(store.leases(), now());
     }
 
     pub(super) async fn expire_leases(self: Arc<Self>) -> anyhow::Result<()> {
         loop {
             sleep(EXPIRY_INTERVAL).await;
             let Some(office) = self.leading() else { continue };
-            let expired: Vec<_> =
-                self.state.lease_clock.lock().expired(Instant::now()).take(EXPIRIES_AT_ONCE).collect();
+            let expired: Vec<_> = self.state.lease_clock.lock().expired(now()).take(EXPIRIES_AT_ONCE).collect();
             if !expired.is_empty() {
                 self.decree(office, expired.into_iter().map(Kind::Revoke)).await;
             }

@@ -10,7 +10,7 @@ mod writes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_process::{CancellationToken, Connector, Process};
+use keelson_process::{CancellationToken, Process};
 use keelson_proto_etcd::etcdserverpb::ResponseHeader;
 use keelson_proto_peer::Identity;
 use openraft::async_runtime::WatchReceiver;
@@ -24,7 +24,7 @@ pub use leadership::Leadership;
 
 use crate::args::Tuning;
 use crate::metrics::Metrics;
-use crate::raft::{self, Lane, LeaderId, Machine, PeerClient, Peers, Raft};
+use crate::raft::{self, Dial, Lane, LeaderId, Machine, PeerClient, Peers, Raft};
 use crate::state::State;
 use crate::status::{no_leader, timed_out};
 use crate::storage::{Folder, Log};
@@ -56,14 +56,14 @@ impl Member {
     pub async fn start(
         identity: Identity,
         folder: Folder,
-        connector: Connector,
+        dial: Dial,
         tuning: Tuning,
         process: &Process,
     ) -> anyhow::Result<(Arc<Self>, JoinSet<anyhow::Result<()>>)> {
         let metrics = Metrics::register(process);
         let state = State::open(folder.clone())?;
         let log = Log::open(folder, metrics.sync_seconds.clone())?;
-        let peers = Peers::new(identity.cluster, connector);
+        let peers = Peers::new(identity.cluster, dial);
         let config = Arc::new(raft::config(tuning.election_timeout)?);
         let raft = Raft::new(identity.member, config, peers.clone(), log.clone(), Machine(state.clone())).await?;
         let (writes, queued_writes) = mpsc::channel(QUEUED_REQUESTS);

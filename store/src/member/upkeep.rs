@@ -12,6 +12,7 @@ use openraft::LogIdOptionExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Member;
+use crate::blocking::blocking;
 use crate::raft::Lane;
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
@@ -36,6 +37,8 @@ impl Member {
                 (start_index, start_bytes) = (index, bytes);
             }
             self.state.sweep().await.context("cannot remove compacted history")?;
+            // After a crash, a member without a quorum can offer only the state that had reached its files.
+            blocking(|| self.state.folder.flush()).await.context("cannot write to the disk")?;
 
             let entries = self.inspect(|raft| raft.last_log_index.unwrap_or(0) - raft.purged.index().unwrap_or(0));
             self.metrics.log_entries.set(entries as i64);

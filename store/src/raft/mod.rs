@@ -13,7 +13,9 @@ use openraft::type_config::alias;
 use openraft::{Config, SnapshotPolicy};
 
 pub use machine::{Image, Machine, snapshot_of};
-pub use network::{ADDRESSEE, Lane, MAX_PEER_MESSAGE_BYTES, PeerClient, Peers, addressee, connect};
+#[cfg(test)]
+pub use network::Transport;
+pub use network::{ADDRESSEE, Dial, Lane, MAX_PEER_MESSAGE_BYTES, PeerClient, Peers, addressee, dial_with};
 pub use wire::{Wire, required};
 
 openraft::declare_raft_types!(pub Types: D = EncodedBatch, R = (), Node = Seat);

@@ -1,6 +1,6 @@
 //! Connections to the other members, and Raft's messages over them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +18,17 @@ use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::body::Body;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Request, Response, Status};
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 
 use super::{Image, Types, Vote, Wire};
+use crate::status::explain;
 use crate::url::Url;
 
 /// Above the largest batch of entries, and the largest chunk.
@@ -34,7 +38,10 @@ pub const ADDRESSEE: &str = "keelson-to";
 /// A connection is given up when it takes this long to open, or to answer a ping.
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);
 
-pub type PeerClient = peer_client::PeerClient<InterceptedService<Channel, Addressee>>;
+/// Carries gRPC calls to one address.
+pub type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
+pub type Dial = Arc<dyn Fn(&Url) -> Transport + Send + Sync>;
+pub type PeerClient = peer_client::PeerClient<InterceptedService<Transport, Addressee>>;
 
 #[derive(Clone)]
 pub struct Addressee(AsciiMetadataValue);
@@ -50,13 +57,16 @@ pub fn addressee(cluster: u64, member: u64) -> AsciiMetadataValue {
     format!("{cluster:x}/{member:x}").parse().expect("hexadecimal digits are valid metadata")
 }
 
-/// A channel that connects when it is first used, and again after a failure.
-pub fn connect(connector: &Connector, url: &Url) -> Channel {
-    Endpoint::from(url.for_connector())
-        .connect_timeout(SILENCE_LIMIT)
-        .http2_keep_alive_interval(SILENCE_LIMIT)
-        .keep_alive_timeout(SILENCE_LIMIT)
-        .connect_with_connector_lazy(connector.clone())
+/// Each transport connects when it is first used, and again after a failure.
+pub fn dial_with(connector: Connector) -> Dial {
+    Arc::new(move |url| {
+        let channel = Endpoint::from(url.for_connector())
+            .connect_timeout(SILENCE_LIMIT)
+            .http2_keep_alive_interval(SILENCE_LIMIT)
+            .keep_alive_timeout(SILENCE_LIMIT)
+            .connect_with_connector_lazy(connector.clone());
+        Transport::new(channel.map_err(|error| Status::from_error(error.into())))
+    })
 }
 
 /// Each lane has a connection of its own, so that a heartbeat never queues behind data.
@@ -71,14 +81,16 @@ pub struct Peers(Arc<Shared>);
 
 struct Shared {
     cluster: u64,
-    connector: Connector,
+    dial: Dial,
     urls: Mutex<HashMap<u64, String>>,
     clients: Mutex<HashMap<(u64, Lane), PeerClient>>,
+    unreachable: Mutex<HashSet<u64>>,
 }
 
 impl Peers {
-    pub fn new(cluster: u64, connector: Connector) -> Self {
-        Self(Arc::new(Shared { cluster, connector, urls: Mutex::default(), clients: Mutex::default() }))
+    pub fn new(cluster: u64, dial: Dial) -> Self {
+        let (urls, clients, unreachable) = Default::default();
+        Self(Arc::new(Shared { cluster, dial, urls, clients, unreachable }))
     }
 
     /// Notes where a member is, and leaves its old address.
@@ -95,10 +107,22 @@ impl Peers {
         let urls = self.0.urls.lock();
         let url = urls.get(&member).and_then(|url| url.parse().ok());
         let url = url.ok_or_else(|| Status::aborted(format!("member {member:x} has no known address")))?;
-        let channel = connect(&self.0.connector, &url);
+        let channel = (self.0.dial)(&url);
         let client = peer_client::PeerClient::with_interceptor(channel, Addressee(addressee(self.0.cluster, member)));
         let client = client.max_decoding_message_size(MAX_PEER_MESSAGE_BYTES);
         Ok(self.0.clients.lock().entry((member, lane)).or_insert(client).clone())
+    }
+
+    /// Logs when a member stops answering, and when it answers again.
+    fn note(&self, member: u64, failure: Option<&Status>) {
+        let mut unreachable = self.0.unreachable.lock();
+        match failure {
+            Some(status) if unreachable.insert(member) => {
+                tracing::warn!("cannot reach member {member:x}: {}", explain(status));
+            }
+            None if unreachable.remove(&member) => tracing::info!("member {member:x} answers again"),
+            _ => {}
+        }
     }
 }
 
@@ -123,7 +147,9 @@ impl Link {
         F: Future<Output = Result<Response<T::Message>, Status>>,
     {
         let answer = async { Ok(T::from_wire(call(self.peers.client(self.member, lane)?).await?.into_inner())?) };
-        answer.await.map_err(|status: Status| Unreachable::new(&io::Error::other(status.message())))
+        let answer = answer.await;
+        self.peers.note(self.member, answer.as_ref().err());
+        answer.map_err(|status| Unreachable::new(&io::Error::other(status.message())))
     }
 
     async fn ask_for_vote(&self, request: wire::VoteRequest) -> Result<VoteResponse<Types>, RPCError<Types>> {

@@ -127,8 +127,19 @@ impl Folder {
     }
 
     /// Unlike a synced write, this lets other writes go on meanwhile.
-    pub(super) fn sync(&self) -> io::Result<()> {
+    pub fn sync(&self) -> io::Result<()> {
         self.db.flush_wal(true).map_err(io::Error::other)
+    }
+
+    /// Hands the latest writes to the kernel, where they outlive this process but not a power cut.
+    pub fn flush(&self) -> io::Result<()> {
+        self.db.flush_wal(false).map_err(io::Error::other)
+    }
+
+    /// Waits until only a write would change the folder's files.
+    #[cfg(test)]
+    pub fn settle(&self) {
+        self.db.wait_for_compact(&rocksdb::WaitForCompactOptions::default()).unwrap();
     }
 
     pub(super) fn log_family(&self) -> &ColumnFamily {
@@ -171,6 +182,8 @@ fn options(create: bool) -> Options {
     options.set_block_based_table_factory(&table);
     options.set_write_buffer_size(MEMTABLE_BYTES);
     options.set_max_total_wal_size(WRITE_AHEAD_BYTES);
+    // Writes gather in memory until a sync or a flush, which saves a system call for each.
+    options.set_manual_wal_flush(true);
     // The default drops all that follows a damaged record, acknowledged or not, and says nothing.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     // Builds of RocksDB differ in the codecs they have, and each must read what another wrote.

@@ -11,6 +11,7 @@ use rocksdb::{DBRawIterator, ReadOptions, WriteBatch};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Folder;
+use crate::blocking::blocking;
 
 /// A chunk ends with the record that takes it past this.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -65,7 +66,7 @@ impl Generation {
         let (applied_sender, applied) = oneshot::channel();
         let (sender, chunks) = mpsc::channel(1);
         let this = self.clone();
-        tokio::task::spawn_blocking(move || {
+        tokio::spawn(async move {
             // An iterator sees the database as it was when it was made.
             let mut records = this.records(false);
             records.seek(this.key(APPLIED_KEY));
@@ -74,9 +75,9 @@ impl Generation {
             let mut wanted = applied_sender.send(records.status().map_err(io::Error::other).and(applied)).is_ok();
             records.seek(this.key(&[]));
             while wanted {
-                let chunk = next_chunk(&mut records);
+                let chunk = blocking(|| next_chunk(&mut records)).await;
                 let more = chunk.as_ref().is_ok_and(|chunk| !chunk.last);
-                wanted = sender.blocking_send(chunk).is_ok() && more;
+                wanted = sender.send(chunk).await.is_ok() && more;
             }
         });
         Ok(Dump { applied: applied.await.map_err(io::Error::other)??, chunks })

@@ -1,6 +1,6 @@
 //! The Raft log and the vote.
 //!
-//! One thread makes every write, in order, and syncs once for all that were waiting. Raft hears of a write only after
+//! One task makes every write, in order, and syncs once for all that were waiting. Raft hears of a write only after
 //! that sync, and a write that fails stops Raft. New entries are read from memory meanwhile.
 
 use std::collections::VecDeque;
@@ -22,6 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Folder;
 use super::folder::{PURGED, VOTE};
+use crate::blocking::blocking;
 use crate::raft::{Entry, LogId, Types, Vote, Wire};
 
 /// Synced entries leave memory beyond this.
@@ -63,7 +64,7 @@ impl Log {
         let shared = Arc::new(Shared { vote: Mutex::new(vote), ..Shared::default() });
         let (writes, waiting) = mpsc::channel(WAITING_WRITES);
         let writer = Writer { folder: folder.clone(), shared: shared.clone(), sync_seconds };
-        std::thread::Builder::new().name("log-writer".into()).spawn(|| writer.run(waiting))?;
+        tokio::spawn(writer.run(waiting));
         Ok(Self { folder, shared, writes })
     }
 
@@ -96,11 +97,11 @@ impl Log {
             let wanted = tail.entries.range(place(indexes.start)..place(indexes.end.max(indexes.start)));
             (wanted.cloned().collect::<Vec<_>>(), start)
         };
-        let (folder, older) = (self.folder.clone(), indexes.start..indexes.end.min(tail_start));
+        let older = indexes.start..indexes.end.min(tail_start);
         let mut entries = if older.is_empty() {
             Vec::new()
         } else {
-            tokio::task::spawn_blocking(move || read_from_disk(&folder, older, max_bytes)).await??
+            blocking(|| read_from_disk(&self.folder, older, max_bytes)).await?
         };
         let mut bytes: usize = entries.iter().map(size).sum();
         for entry in recent {
@@ -156,10 +157,10 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(self, mut waiting: mpsc::Receiver<Write>) {
+    async fn run(self, mut waiting: mpsc::Receiver<Write>) {
         let mut group = Vec::new();
-        while waiting.blocking_recv_many(&mut group, WAITING_WRITES) > 0 {
-            let outcome = self.persist(&mut group);
+        while waiting.recv_many(&mut group, WAITING_WRITES).await > 0 {
+            let outcome = blocking(|| self.persist(&mut group)).await;
             for write in group.drain(..) {
                 let outcome = outcome.as_ref().copied().map_err(|error| io::Error::other(error.to_string()));
                 match write {

@@ -1,7 +1,7 @@
 //! The data folder: the Raft log and the state, in one RocksDB.
 //!
 //! Both go through one write-ahead log, so whatever is on disk after a crash is a prefix of what was written. Only the
-//! Raft log asks for a sync: state that a power cut loses is applied again.
+//! Raft log asks for a sync: state that a crash loses is applied again.
 
 mod backup;
 mod folder;

@@ -4,6 +4,7 @@ use std::fs;
 
 use keelson_proto_etcd::etcdserverpb::{AlarmMember, AlarmRequest, AlarmType};
 use keelson_proto_etcd::mvccpb::KeyValue;
+use nix::sys::signal::Signal;
 use prost::Message;
 use rocksdb::{DB, IteratorMode, Options};
 use tonic::Code;
@@ -59,7 +60,8 @@ async fn a_member_whose_keys_differ_raises_an_alarm() {
     let (healthy, damaged) = (cluster.client(0), cluster.client(2));
     damaged.put("key", "true").await;
     let member_id = damaged.id().await;
-    cluster.kill(2).await;
+    cluster.signal(2, Signal::SIGTERM);
+    assert!(cluster.exit_of(2).await.success());
     {
         let db = DB::open_cf(&Options::default(), cluster.data_dir(2).join("db"), ["log", "state"]).unwrap();
         let state = db.cf_handle("state").unwrap();
