@@ -47,9 +47,17 @@ pub(crate) fn validate(metadata: &ObjectMeta, name_rule: fn(&str) -> Result<(), 
     }
 
     metadata.finalizers.iter().for_each(|name| at.field("finalizers").follows(name, names::qualified_name));
+    at.field("finalizers").each(&metadata.finalizers, |name, at| at.follows(name, finalizer_name));
     if metadata.has_finalizer("orphan") && metadata.has_finalizer("foregroundDeletion") {
         at.field("finalizers").invalid(&metadata.finalizers, "orphan and foregroundDeletion cannot both be set");
     }
+}
+
+pub(crate) fn finalizer_name(name: &str) -> names::Verdict {
+    if name.contains('/') || ["kubernetes", "orphan", "foregroundDeletion"].contains(&name) {
+        return Ok(());
+    }
+    Err("name is neither a standard finalizer name nor is it fully qualified".to_owned())
 }
 
 pub(crate) fn validate_update(new: &ObjectMeta, old: &ObjectMeta, at: At<'_>) {

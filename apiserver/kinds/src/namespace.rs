@@ -55,10 +55,7 @@ impl Strategy for Namespaces {
     fn validate(namespace: &Namespace, at: At<'_>) {
         for name in &namespace.spec.finalizers {
             at.field("spec.finalizers").follows(name, names::qualified_name);
-            if !name.contains('/') && ![FINALIZER, "orphan", "foregroundDeletion"].contains(&name.as_str()) {
-                at.field("spec.finalizers")
-                    .invalid(name, "name is neither a standard finalizer name nor is it fully qualified");
-            }
+            at.field("spec.finalizers").follows(name, crate::metadata::finalizer_name);
         }
     }
 

@@ -11,6 +11,7 @@ use keelson_api::authentication::UserInfo;
 use keelson_api::core::{Node, Pod};
 use keelson_kinds::downcast_mut;
 
+pub use namespace::warning;
 pub use node::check_token;
 
 use crate::auth::Access;

@@ -6,10 +6,11 @@ use std::time::Duration;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use jiff::SignedDuration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::{known, paths};
+use super::{Query, known, paths};
 use crate::auth::{self, Access};
 use crate::status::{Error, Result};
 
@@ -44,14 +45,35 @@ pub async fn limit(State(seats): State<Arc<Seats>>, request: Request, next: Next
     let renews = access.resource == "leases" && auth::in_group(user, auth::AUTHENTICATED) && access.verb != "list";
     let is_exempt = renews || auth::in_group(user, auth::MASTERS) || paths::is_probe(access);
     let _seat = if is_exempt { None } else { Some(seats.take().await?) };
-    timeout(MAX_WORK, next.run(request))
-        .await
-        .map_err(|_| Error::timeout("the request did not complete within a minute"))
+    let limit = time_limit(known(&request))?;
+    let late = |_| Error::timeout(format!("the request did not complete within {limit:?}"));
+    timeout(limit, next.run(request)).await.map_err(late)
+}
+
+fn time_limit(query: &Query) -> Result<Duration> {
+    let asked = match query.text("timeout") {
+        "" | "0" => None,
+        text => Some(
+            text.parse::<SignedDuration>()
+                .map_err(|error| Error::bad_request(format!("invalid timeout {text:?}: {error}")))?,
+        ),
+    };
+    Ok(asked.filter(SignedDuration::is_positive).map_or(MAX_WORK, |asked| asked.unsigned_abs().min(MAX_WORK)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_client_may_ask_for_less_time() {
+        for (text, expected) in
+            [("", Some(60.0)), ("0s", Some(60.0)), ("1.5s", Some(1.5)), ("1m30s", Some(60.0)), ("90", None)]
+        {
+            let limit = time_limit(&Query::of(&format!("/?timeout={text}").parse().unwrap()));
+            assert_eq!(limit.ok().map(|limit| limit.as_secs_f64()), expected, "{text}");
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_request_waits_for_a_seat_but_not_for_ever() {

@@ -155,14 +155,15 @@ fn protobuf_list(item: &Schema, metadata: &ListMeta, items: impl Iterator<Item =
     pieces
 }
 
-/// The list names the kind, so its items leave that out.
+/// The list names the kind, so its items leave that out, unless they are only metadata.
 fn json_list(
     Schema { name, api_version, .. }: &Schema,
     metadata: &ListMeta,
     items: impl Iterator<Item = Bytes>,
 ) -> Vec<Bytes> {
     let start = |suffix| format!(r#"{{"kind":"{name}{suffix}","apiVersion":"{api_version}","#);
-    let (named, metadata) = (start("").len(), metadata.to_value());
+    let (named, metadata) =
+        (if *name == "PartialObjectMetadata" { "{".len() } else { start("").len() }, metadata.to_value());
     let mut pieces = vec![format!(r#"{}"metadata":{metadata},"items":["#, start("List")).into()];
     for (index, item) in items.enumerate() {
         pieces.extend([if index == 0 { "{" } else { ",{" }.into(), item.slice(named..)]);

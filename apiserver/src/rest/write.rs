@@ -1,9 +1,11 @@
 //! Create, update and patch: three ways to propose an object, and one way to judge it.
 
+use std::fmt::Display;
+
 use axum::response::Response;
 use http::StatusCode;
 use keelson_api::meta::ObjectMeta;
-use keelson_api::{Object, Time, json};
+use keelson_api::{Object, ResourceType, Time, json};
 use keelson_kinds::At;
 use keelson_merge::Shape;
 use rand::seq::IndexedRandom;
@@ -14,6 +16,7 @@ use super::options::WriteOptions;
 use super::ownership::Ownership;
 use super::patch::Patch;
 use super::{Edit, Plan, Presenter, Request, change};
+use crate::admission;
 use crate::auth::{self, Access};
 use crate::status::{Error, Result};
 
@@ -92,6 +95,7 @@ impl Edit for Write<'_> {
             return Err(Error::invalid(kind.resource().group, kind.resource().kind, self.request.name, &faults));
         }
         call.attempt(old).validate(&*object).await?;
+        admission::warning(&*object).into_iter().for_each(|text| call.warn(text));
 
         if is_create && stored.is_some() {
             return Err(self.request.subject().already_exists());
@@ -143,10 +147,25 @@ impl Write<'_> {
     }
 
     fn decode(self, patched: &Value) -> Result<Box<dyn Object>> {
-        let invalid = |why| Error::new(422, "Invalid", format!("the patched object is invalid: {why}"));
+        let invalid = |why: &dyn Display| {
+            let ResourceType { group, kind, .. } = self.request.objects.kind.resource();
+            Error::invalid(
+                group,
+                kind,
+                self.request.name,
+                &At::collect(|at| at.field("patch").invalid("", &why.to_string())),
+            )
+        };
         let mut object = self.request.objects.kind.blank();
-        let report = json::decode_value(patched, &mut *object).map_err(|error| invalid(error.to_string()))?;
-        self.request.call.judge(report, &*object).map_err(|error| invalid(error.to_string()))?;
+        let report = json::decode_value(patched, &mut *object).map_err(|error| invalid(&error))?;
+        // Nobody could own an unknown field, so an apply refuses one however lax the client is.
+        if matches!(self.proposal, Proposal::Patch(Patch::Apply { .. })) && !report.faults.is_empty() {
+            return Err(Error::bad_request(format!(
+                "failed to create typed patch object: {}",
+                report.faults.join(", ")
+            )));
+        }
+        self.request.call.judge(report, &*object).map_err(|error| invalid(&error))?;
         Ok(object)
     }
 

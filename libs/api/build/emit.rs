@@ -29,7 +29,7 @@ fn structure(module: &Module, ty: &Type) -> String {
         "structure!({name} {{ {members} }}, Schema {{ name: {name:?}, module: {:?}, api_version: {:?}, \
          is_kind: {is_kind}, atomic: {}, either: {}, fields: &[{described}], layout: {layout} }});\n",
         module.name,
-        module.api_version,
+        if ty.marks.has("unversioned") { "v1" } else { &module.api_version },
         ty.marks.has("atomic"),
         ty.marks.has("either"),
     );

@@ -10,7 +10,7 @@ fn config(data: &str) -> String {
 #[test]
 fn a_write_needs_the_present_version_and_one_that_changes_nothing_keeps_it() {
     let lab = Lab::without_nodes();
-    lab.apply(&config("k: one"));
+    kubectl(&lab, "create configmap a").succeeds();
     let before = lab.get(&["configmap/a"]);
     let replace = || kubectl(&lab, "replace -f -").input(&before.to_string()).attempt();
 
@@ -18,7 +18,7 @@ fn a_write_needs_the_present_version_and_one_that_changes_nothing_keeps_it() {
     kubectl(&lab, "label configmap a x=y --dry-run=server").succeeds();
     assert_eq!(lab.get(&["configmap/a"]), before);
 
-    lab.apply(&config("k: two"));
+    kubectl(&lab, "label configmap a x=y").succeeds();
     assert!(replace().unwrap_err().contains("the object has been modified"));
     kubectl(&lab, "create configmap a").fails_with("already exists");
 }
@@ -46,6 +46,7 @@ fn appliers_own_their_fields() {
     assert!(apply("two", "shared: b").unwrap_err().contains(r#"conflict with "one": .data.shared"#));
     apply("two --force-conflicts", "shared: b").unwrap();
     apply("one", "").unwrap();
+    assert!(apply("one --validate=ignore", "}, date: {k: v").unwrap_err().contains(r#"unknown field "date""#));
     assert_eq!(lab.get(&["configmap/a"])["data"], json!({"shared": "b"}));
 }
 
