@@ -16,7 +16,7 @@ use crate::url::Url;
 #[command(version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct Args {
     #[command(subcommand)]
-    pub repair: Option<Repair>,
+    pub tool: Option<Tool>,
     #[command(flatten)]
     pub place: Option<Place>,
     #[command(flatten)]
@@ -28,10 +28,10 @@ pub struct Args {
 }
 
 #[derive(Subcommand)]
-pub enum Repair {
+pub enum Tool {
     /// Make a data folder from a backup. Run it for each member of the new cluster
     Restore {
-        /// A file from `etcdctl snapshot save`
+        /// A file from `etcdctl snapshot save` or `import`
         backup: PathBuf,
         #[command(flatten)]
         place: Place,
@@ -42,6 +42,38 @@ pub enum Repair {
         #[arg(long, value_name = "DIR")]
         data_dir: PathBuf,
     },
+    /// Make a backup from the keys and leases of a running etcd
+    Import {
+        /// The file to make
+        backup: PathBuf,
+        #[command(flatten)]
+        etcd: Etcd,
+    },
+    /// Copy the keys and leases of a backup to a running, empty etcd
+    Export {
+        /// A file from `etcdctl snapshot save` or `import`
+        backup: PathBuf,
+        #[command(flatten)]
+        etcd: Etcd,
+    },
+}
+
+/// How to reach an etcd.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Etcd {
+    /// One member's client URL
+    #[arg(long, value_name = "URL")]
+    pub endpoint: String,
+    /// etcd's authority
+    #[arg(long, value_name = "FILE")]
+    pub trusted_ca_file: Option<PathBuf>,
+    /// A client certificate
+    #[arg(long, value_name = "FILE", requires_all = ["key_file", "trusted_ca_file"])]
+    pub cert_file: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    pub key_file: Option<PathBuf>,
 }
 
 /// Which member this is.

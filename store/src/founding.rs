@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use crate::args::{ClusterState, Place};
 use crate::raft::Dial;
 use crate::state::apply_entry;
-use crate::storage::{Folder, Generation, Log, read_backup};
+use crate::storage::{Folder, Generation, Log, load, read_backup};
 
 /// A cluster that starts from older data skips more revisions than its clients can have seen since.
 const SKIPPED_REVISIONS: i64 = 1_000_000_000;
@@ -142,7 +142,7 @@ pub async fn recover(data_dir: &Path) -> anyhow::Result<String> {
     let mut generation = folder.current()?.successor()?;
     let mut dump = folder.current()?.dump().await?;
     while let Some(chunk) = dump.chunks.recv().await {
-        generation.load(chunk?)?;
+        load(&mut generation, chunk?)?;
     }
     let (mut store, mut applied) = (Store::open(generation)?, dump.applied);
     let confirmed = store.revision();

@@ -14,6 +14,7 @@ mod founding;
 mod grpc;
 mod member;
 mod metrics;
+mod migrate;
 mod raft;
 mod serve;
 #[cfg(test)]
@@ -28,17 +29,19 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::Parser;
 
-use crate::args::{Args, Repair};
+use crate::args::{Args, Tool};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let Args { repair, place, serve, tuning, telemetry } = Args::parse();
+    let Args { tool, place, serve, tuning, telemetry } = Args::parse();
     let code = keelson_process::run("keelson-store", &telemetry, async |process| {
-        let report = match repair {
-            Some(Repair::Restore { backup, place }) => founding::restore(&backup, &place)?,
-            Some(Repair::Recover { data_dir }) => founding::recover(&data_dir).await?,
+        let report = match tool {
+            Some(Tool::Restore { backup, place }) => founding::restore(&backup, &place)?,
+            Some(Tool::Recover { data_dir }) => founding::recover(&data_dir).await?,
+            Some(Tool::Import { backup, etcd }) => migrate::import(&etcd, &backup).await?,
+            Some(Tool::Export { backup, etcd }) => migrate::export(&backup, &etcd).await?,
             None => {
                 let (place, serve) = place.zip(serve).context("flags are missing; see --help")?;
                 return serve::serve(place, serve, tuning, process).await;

@@ -34,7 +34,7 @@ pub trait Disk {
     fn write(&mut self, writes: Writes) -> io::Result<()>;
 }
 
-/// A disk for tests.
+/// A state that is only looked at, or tested.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryDisk(pub BTreeMap<Vec<u8>, Bytes>);
 

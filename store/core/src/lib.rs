@@ -8,6 +8,7 @@
 //! - Nothing reaches the [`Disk`] but through [`Store::save`], in one atomic write with the caller's place in the log.
 //! - A watch is only a cursor into the history, so a slow one holds no memory and cannot miss an event unawares.
 
+pub mod adopt;
 mod check;
 mod disk;
 mod error;

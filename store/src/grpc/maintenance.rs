@@ -101,7 +101,7 @@ impl Maintenance for Etcd {
         if let Err(status) = self.0.catch_up().await {
             tracing::warn!("this backup may lack the latest writes: {}", status.message());
         }
-        let pieces = write_backup(self.0.state.dump().await.map_err(failed)?);
+        let pieces = write_backup(self.0.state.dump().await.map_err(failed)?.chunks);
         let response = |blob| SnapshotResponse { blob, ..SnapshotResponse::default() };
         Ok(Response::new(pieces.map_ok(response).map_err(failed).boxed()))
     }

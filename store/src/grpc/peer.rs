@@ -19,7 +19,7 @@ use crate::blocking::blocking;
 use crate::member::Member;
 use crate::raft::{ADDRESSEE, Image, Wire, addressee, required, snapshot_of};
 use crate::status::{failed, stopped};
-use crate::storage::Generation;
+use crate::storage::{Generation, load};
 
 pub struct Service {
     member: Arc<Member>,
@@ -121,7 +121,7 @@ async fn receive_snapshot(
 ) -> Result<Vote, Status> {
     while let Some(SnapshotPart { vote, chunk: Some(chunk) }) = parts.message().await? {
         let last = chunk.last;
-        blocking(|| staged.load(chunk)).await?;
+        blocking(|| load(&mut staged, chunk)).await?;
         if last {
             let snapshot = snapshot_of(Image::Received(staged))?;
             tracing::info!(index = snapshot.meta.last_log_id.map(|id| id.index), "received a snapshot");

@@ -10,12 +10,12 @@ use anyhow::bail;
 use keelson_proto_peer::member_change::Kind;
 use keelson_proto_peer::{self as wire, Description, Empty, MemberChange, Seat};
 use openraft::errors::{ClientWriteError, RaftError};
-use openraft::{ChangeMembers, LogIdOptionExt};
+use openraft::{ChangeMembers, LogIdOptionExt, Precondition};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use super::{Leadership, Member};
-use crate::raft::{Lane, Membership, PeerClient, Wire};
+use crate::raft::{Lane, LogId, Membership, PeerClient, Types, Wire};
 use crate::status::{failed, not_leading, stopped};
 
 /// A learner that lacks no more entries than this may vote.
@@ -40,9 +40,13 @@ impl Member {
         // A new leader has not heard from its followers yet, and would take them for dead.
         self.read_index().await?;
         let current = self.inspect(|raft| raft.membership_config.clone());
+        // A leader that has been removed stays in office for a moment.
+        if !current.voter_ids().any(|voter| voter == self.id()) {
+            return Err(not_leading());
+        }
         let lags = self.followers().into_iter().chain([(self.id(), 0)]).collect();
         let step = plan(current.membership(), &change, &lags)?;
-        let unchanged = [openraft::Precondition::LastMembershipLogId { last_membership_log_id: *current.log_id() }];
+        let unchanged = still(current.log_id());
         // It takes two entries, and goes on if the caller leaves.
         let raft = self.raft.clone();
         match tokio::spawn(async move { raft.change_membership_if(step, false, unchanged).await }).await {
@@ -67,13 +71,13 @@ impl Member {
     pub(super) async fn tend_membership(self: Arc<Self>) -> anyhow::Result<()> {
         loop {
             sleep(TEND_INTERVAL).await;
-            if self.leading().is_none() {
-                continue;
-            }
-            let current = self.inspect(|raft| raft.committed_membership_config.membership().clone());
+            let Some(office) = self.leading() else { continue };
+            let stored = self.inspect(|raft| raft.membership_config.clone());
+            let (current, inherited) = (stored.membership(), stored.log_id().is_some_and(|id| id.leader_id < office));
             // What fails here is tried again in the next round.
-            if current.get_joint_config().len() > 1 {
-                self.raft.change_membership(Step::AddVoterIds(BTreeSet::new()), false).await.ok();
+            if inherited && current.get_joint_config().len() > 1 {
+                let finish = Step::AddVoterIds(BTreeSet::new());
+                self.raft.change_membership_if(finish, false, still(stored.log_id())).await.ok();
             }
             for member in current.learner_ids().filter(|id| current.get_node(id).is_some_and(|seat| seat.wants_vote)) {
                 self.change_members_as_leader(MemberChange { member, kind: Some(Kind::Promote(Empty {})) }).await.ok();
@@ -102,6 +106,11 @@ impl Member {
             sleep(self.leader_wait()).await;
         }
     }
+}
+
+/// The condition that the membership has not changed since this entry.
+fn still(entry: &Option<LogId>) -> [Precondition<Types>; 1] {
+    [Precondition::LastMembershipLogId { last_membership_log_id: *entry }]
 }
 
 /// `lags` holds the members that the leader is in touch with, and how many entries each lacks.

@@ -63,16 +63,16 @@ fn simulate_here(seed: u64) {
     println!("{SUMMARY}{}", entropy::with_seed(seed, simulate));
 }
 
-/// Returns a line that sums up all that the clients saw.
-fn simulate_apart(seed: u64) -> String {
+/// Returns a line that sums up all that the clients saw, or all that a failed run said.
+fn simulate_apart(seed: u64) -> Result<String, String> {
     // A failing process cannot clean up after itself. In memory, a sync costs no real time.
     let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", "simulation::promises_hold_under_faults", "--nocapture"]);
     let output = command.env(SEED, seed.to_string()).env("TMPDIR", folder.path()).output().unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(output.status.success(), "{said}\nreplay it with {SEED}={seed} and RUST_LOG");
-    said.lines().find_map(|line| Some(line.split_once(SUMMARY)?.1.into())).unwrap()
+    let summary = said.lines().find_map(|line| Some(line.split_once(SUMMARY)?.1.into()));
+    summary.filter(|_| output.status.success()).ok_or(said)
 }
 
 #[test]
@@ -81,14 +81,19 @@ fn promises_hold_under_faults() {
         return simulate_here(seed.parse().expect("a seed is a number"));
     }
     let parse = |text: &str| text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
-    for seed in env::var(SEEDS).map_or(QUICK_SEEDS, |text| parse(&text).expect("seeds are given as FIRST..END")) {
-        println!("seed {seed}: {}", simulate_apart(seed));
-    }
+    let seeds = env::var(SEEDS).map_or(QUICK_SEEDS, |text| parse(&text).expect("seeds are given as FIRST..END"));
+    let fails = |seed: &u64| {
+        let outcome = simulate_apart(*seed);
+        println!("seed {seed}: {}", outcome.as_ref().unwrap_or_else(|said| said));
+        outcome.is_err()
+    };
+    let failed: Vec<_> = seeds.filter(fails).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with {SEED} and RUST_LOG");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, again, other] = [1, 1, 2].map(simulate_apart);
+    let [first, again, other] = [1, 1, 2].map(|seed| simulate_apart(seed).unwrap());
     assert_eq!(first, again);
     assert_ne!(first, other);
 }

@@ -9,19 +9,21 @@ use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use futures::Stream;
 use keelson_proto_peer::Chunk;
+use keelson_store_core::Disk;
 use prost::Message;
 use ring::digest::{self, SHA256, SHA256_OUTPUT_LEN};
+use tokio::sync::mpsc;
 
 use super::folder::FORMAT;
-use super::{Dump, Generation};
+use super::load;
 
 const HEADING_PREFIX: &str = "keelson-store backup ";
 const MAX_HEADING_BYTES: u64 = 64;
 const ALIGNMENT: usize = 512;
 
 /// The pieces of the file. It ends after the first error.
-pub fn write_backup(dump: Dump) -> impl Stream<Item = io::Result<Bytes>> {
-    let start = (dump.chunks, digest::Context::new(&SHA256), 0);
+pub fn write_backup(chunks: mpsc::Receiver<io::Result<Chunk>>) -> impl Stream<Item = io::Result<Bytes>> {
+    let start = (chunks, digest::Context::new(&SHA256), 0);
     futures::stream::try_unfold(start, |(mut chunks, mut checksum, mut length)| async move {
         let Some(chunk) = chunks.recv().await.transpose()? else { return Ok(None) };
         let mut piece = if length == 0 { format!("{HEADING_PREFIX}{FORMAT}\n").into_bytes() } else { Vec::new() };
@@ -59,14 +61,14 @@ pub fn read_backup(path: &Path) -> anyhow::Result<Backup> {
 }
 
 impl Backup {
-    pub fn load_into(mut self, state: &mut Generation) -> io::Result<()> {
+    pub fn load_into(mut self, state: &mut impl Disk) -> io::Result<()> {
         loop {
             let (mut length, mut encoded) = ([0; 4], Vec::new());
             self.file.read_exact(&mut length)?;
             self.file.by_ref().take(u32::from_be_bytes(length).into()).read_to_end(&mut encoded)?;
             let chunk = Chunk::decode(Bytes::from(encoded))?;
             let last = chunk.last;
-            state.load(chunk)?;
+            load(state, chunk)?;
             if last {
                 return Ok(());
             }

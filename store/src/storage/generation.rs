@@ -58,10 +58,6 @@ impl Generation {
         Ok(Applied::decode(self.get(APPLIED_KEY)?.unwrap_or_default())?)
     }
 
-    pub fn load(&mut self, chunk: Chunk) -> io::Result<()> {
-        self.write(chunk.records.into_iter().map(|record| (record.key.to_vec(), Some(record.value))).collect())
-    }
-
     pub async fn dump(&self) -> io::Result<Dump> {
         let (applied_sender, applied) = oneshot::channel();
         let (sender, chunks) = mpsc::channel(1);
@@ -93,6 +89,10 @@ impl Generation {
         options.fill_cache(cache);
         self.folder.db.raw_iterator_cf_opt(self.folder.state_family(), options)
     }
+}
+
+pub fn load(state: &mut impl Disk, chunk: Chunk) -> io::Result<()> {
+    state.write(chunk.records.into_iter().map(|record| (record.key.to_vec(), Some(record.value))).collect())
 }
 
 fn without_number(key: &[u8]) -> &[u8] {

@@ -10,5 +10,5 @@ mod log;
 
 pub use backup::{read_backup, write_backup};
 pub use folder::Folder;
-pub use generation::{Dump, Generation};
+pub use generation::{Dump, Generation, load};
 pub use log::Log;

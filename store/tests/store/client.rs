@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use http_body_util::BodyExt;
 use keelson_pki::{KeyPair, Pem, Protocol, client_config};
 use keelson_process::Connector;
@@ -20,7 +22,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Request, Status, Streaming};
+use tonic::{Code, Request, Status};
 use tower::ServiceExt;
 
 use crate::cluster::{PATIENCE, eventually};
@@ -122,15 +124,22 @@ impl Client {
         self.range(request).await.unwrap().kvs.pop().map(|kv| kv.value)
     }
 
-    /// Watches all keys, with their previous values.
-    pub async fn watch(&self, start_revision: i64, require_leader: bool) -> Watch {
+    /// A stream without any watch yet.
+    pub async fn watch_stream(&self, require_leader: bool) -> Watch {
         let (requests, receiver) = mpsc::channel(4);
         let mut request = Request::new(ReceiverStream::new(receiver));
         if require_leader {
             request.metadata_mut().insert("hasleader", "true".parse().unwrap());
         }
         let mut client = WatchClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
-        let mut watch = Watch { requests, responses: client.watch(request).await.unwrap().into_inner() };
+        // etcd sends the head of its response only with the first message.
+        let call = tokio::spawn(async move { client.watch(request).await.unwrap().into_inner() });
+        Watch { requests, responses: call.map(Result::unwrap).flatten_stream().boxed() }
+    }
+
+    /// Watches all keys, with their previous values.
+    pub async fn watch(&self, start_revision: i64, require_leader: bool) -> Watch {
+        let mut watch = self.watch_stream(require_leader).await;
         let all = WatchCreateRequest { range_end: bytes("\0"), start_revision, prev_kv: true, ..Default::default() };
         watch.send(RequestUnion::CreateRequest(all)).await;
         assert!(watch.next().await.unwrap().created);
@@ -140,7 +149,7 @@ impl Client {
 
 pub struct Watch {
     requests: mpsc::Sender<WatchRequest>,
-    responses: Streaming<WatchResponse>,
+    responses: BoxStream<'static, Result<WatchResponse, Status>>,
 }
 
 impl Watch {
@@ -149,7 +158,7 @@ impl Watch {
     }
 
     pub async fn next(&mut self) -> Result<WatchResponse, Status> {
-        Ok(timeout(PATIENCE, self.responses.message()).await.unwrap()?.expect("the stream ended"))
+        timeout(PATIENCE, self.responses.next()).await.unwrap().expect("the stream ended")
     }
 
     /// The revisions of all events that come before the answer to a progress request, and that answer's.

@@ -31,6 +31,17 @@ pub fn program() -> Command {
     Command::new(env!("CARGO_BIN_EXE_keelson-store"))
 }
 
+/// Whether it succeeded, and all it said.
+pub fn run(command: &mut Command) -> (bool, String) {
+    let output = command.output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+pub fn assert_says((succeeded, text): (bool, String), should_succeed: bool, expected: &str) {
+    assert!(succeeded == should_succeed && text.contains(expected), "{text}");
+}
+
 pub struct Member {
     pub client: SocketAddr,
     pub peer: SocketAddr,
@@ -106,13 +117,18 @@ impl Cluster {
     }
 
     pub fn spawn(&mut self, member: usize) {
-        let log = File::options().create(true).append(true).open(self.path(&format!("{member}.log"))).unwrap();
-        let Member { client, peer, process: None } = self.members[member] else { panic!("m{member} runs already") };
-        let mut command = program();
-        command.args(self.place(member)).args(&self.flags).current_dir(self.folder.path()).stderr(log);
+        let (Member { client, peer, .. }, mut command) = (&self.members[member], program());
+        command.args(self.place(member)).args(&self.flags);
         command.args([format!("--listen-client={client}"), format!("--listen-peer={peer}")]);
         command.args(["--cert-file=member.crt", "--key-file=member.key", "--trusted-ca-file=ca.crt"]);
-        self.members[member].process = Some(command.spawn().unwrap());
+        self.spawn_as(member, command);
+    }
+
+    pub fn spawn_as(&mut self, member: usize, mut command: Command) {
+        assert!(self.members[member].process.is_none(), "m{member} runs already");
+        let log = File::options().create(true).append(true).open(self.path(&format!("{member}.log"))).unwrap();
+        let spawned = command.current_dir(self.folder.path()).stderr(log).spawn();
+        self.members[member].process = Some(spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")));
     }
 
     /// Starts members, and waits until they are ready.
@@ -124,8 +140,12 @@ impl Cluster {
         }
     }
 
+    pub fn pid(&self, member: usize) -> Pid {
+        Pid::from_raw(self.members[member].process.as_ref().unwrap().id() as i32)
+    }
+
     pub fn signal(&self, member: usize, signal: Signal) {
-        kill(Pid::from_raw(self.members[member].process.as_ref().unwrap().id() as i32), signal).unwrap();
+        kill(self.pid(member), signal).unwrap();
     }
 
     pub async fn exit_of(&mut self, member: usize) -> ExitStatus {

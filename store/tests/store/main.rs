@@ -6,4 +6,5 @@ mod cluster;
 mod faults;
 mod folders;
 mod load;
+mod migration;
 mod operations;

@@ -1,7 +1,6 @@
 //! What an operator does: changing members, backing up, restoring and recovering.
 
 use std::fs;
-use std::process::Command;
 
 use futures::TryStreamExt;
 use keelson_proto_etcd::etcdserverpb::{
@@ -11,18 +10,13 @@ use keelson_proto_etcd::etcdserverpb::{
 use tonic::Code;
 
 use crate::client::{Client, assert_fails, everything, patiently};
-use crate::cluster::{Cluster, eventually, program};
+use crate::cluster::{Cluster, assert_says, eventually, program, run};
 use crate::load::Load;
 
 async fn add(client: &Client, url: String, is_learner: bool) -> u64 {
     let request = MemberAddRequest { peer_ur_ls: vec![url], is_learner };
-    patiently(async || client.cluster().member_add(request.clone()).await)
-        .await
-        .unwrap()
-        .into_inner()
-        .member
-        .unwrap()
-        .id
+    let added = patiently(async || client.cluster().member_add(request.clone()).await).await;
+    added.unwrap().into_inner().member.unwrap().id
 }
 
 async fn await_voters(client: &Client, count: usize) {
@@ -37,17 +31,6 @@ async fn remove(client: &Client, id: u64) {
         client.members().await.iter().all(|member| member.id != id).then_some(())
     })
     .await;
-}
-
-/// Whether it succeeded, and all it said.
-fn run(command: &mut Command) -> (bool, String) {
-    let output = command.output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
-
-#[track_caller]
-fn assert_says((succeeded, text): (bool, String), should_succeed: bool, expected: &str) {
-    assert!(succeeded == should_succeed && text.contains(expected), "{text}");
 }
 
 #[tokio::test]
@@ -85,11 +68,8 @@ async fn a_cluster_moves_to_other_members() {
     let move_to = async |target_id| first.maintenance().move_leader(MoveLeaderRequest { target_id }).await;
     assert_fails(move_to(id).await, Code::FailedPrecondition, "etcdserver: bad leader transferee");
 
-    first
-        .cluster()
-        .member_update(MemberUpdateRequest { id, peer_ur_ls: vec![cluster.peer_url(second)] })
-        .await
-        .unwrap();
+    let update = MemberUpdateRequest { id, peer_ur_ls: vec![cluster.peer_url(second)] };
+    first.cluster().member_update(update).await.unwrap();
     cluster.flags.push("--initial-cluster-state=existing");
     cluster.run_all([second]).await;
     let client = cluster.client(second);
