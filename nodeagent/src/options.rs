@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 
 use ipnet::Ipv4Net;
 use keelson_api::{Quantity, names};
@@ -36,11 +36,11 @@ pub struct Options {
     #[arg(long, value_name = "DIR", default_value = "/var/log/pods")]
     pub pod_logs_dir: PathBuf,
     /// The size at which a container's log is rotated
-    #[arg(long, value_name = "QUANTITY", default_value = "10Mi", value_parser = amount)]
+    #[arg(long, value_name = "QUANTITY", default_value = "10Mi", value_parser = log_size)]
     pub container_log_max_size: Quantity,
 
     /// The cgroup in which that of all pods is made
-    #[arg(long, value_name = "PATH", default_value = "/", help_heading = "Resources")]
+    #[arg(long, value_name = "PATH", default_value = "/", value_parser = cgroup_path, help_heading = "Resources")]
     pub cgroup_root: PathBuf,
     /// How many pods fit on the node
     #[arg(long, value_name = "COUNT", default_value_t = 110, help_heading = "Resources")]
@@ -102,9 +102,45 @@ fn amount(text: &str) -> Result<Quantity, String> {
     if amount.is_negative() { Err("must not be negative".to_owned()) } else { Ok(amount) }
 }
 
+/// Guards against `10m`, which is ten thousandths of a byte.
+fn log_size(text: &str) -> Result<Quantity, String> {
+    Some(amount(text)?).filter(|size| size.value() >= 1 << 10).ok_or_else(|| "must be 1Ki or more".to_owned())
+}
+
+fn cgroup_path(text: &str) -> Result<PathBuf, String> {
+    let path = PathBuf::from(text);
+    if path.components().any(|part| part == Component::ParentDir) {
+        Err("must have no '..'".to_owned())
+    } else {
+        Ok(path)
+    }
+}
+
 fn reservation(text: &str) -> Result<(String, Quantity), String> {
     match text.split_once('=') {
         Some((name @ ("cpu" | "memory" | "ephemeral-storage"), value)) => Ok((name.to_owned(), amount(value)?)),
         _ => Err("expected cpu=, memory= or ephemeral-storage=, and a quantity".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn a_bad_value_is_refused_with_its_cause() {
+        for (flag, cause) in [
+            ("--node-name=Node_1", "--node-name"),
+            ("--node-labels=disk", "expected KEY=VALUE"),
+            ("--kube-reserved=gpu=1", "expected cpu="),
+            ("--system-reserved=cpu=-1", "must not be negative"),
+            ("--container-log-max-size=10m", "must be 1Ki or more"),
+            ("--cgroup-root=/a/../b", "must have no '..'"),
+        ] {
+            let error = Options::try_parse_from([crate::PROGRAM, flag]).unwrap_err().to_string();
+            assert!(error.contains("invalid value") && error.contains(cause), "{error}");
+        }
     }
 }

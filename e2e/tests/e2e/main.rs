@@ -4,6 +4,7 @@ mod api;
 mod cli;
 mod controllers;
 mod failover;
+mod node;
 mod outside;
 mod scheduling;
 mod traces;

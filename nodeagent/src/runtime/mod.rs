@@ -36,14 +36,18 @@ pub struct Runtime {
     starts: Arc<RwLock<()>>,
 }
 
-/// Gives up on a call after `limit`, and keeps only the runtime's own words of an error: users read them.
+/// Keeps only the runtime's own words of an error: users read them.
+pub fn explain(status: &Status) -> String {
+    match status.code() {
+        Code::Unavailable => format!("the container runtime is unavailable: {}", status.message()),
+        _ => status.message().to_owned(),
+    }
+}
+
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
     match timeout(limit, call).await {
         Ok(Ok(response)) => Ok(response.into_inner()),
-        Ok(Err(status)) if status.code() == Code::Unavailable => {
-            Err(anyhow!("the container runtime is unavailable: {}", status.message()))
-        }
-        Ok(Err(status)) => Err(anyhow!("{}", status.message())),
+        Ok(Err(status)) => Err(anyhow!(explain(&status))),
         Err(_) => Err(anyhow!("the container runtime did not answer within {} s", limit.as_secs())),
     }
 }

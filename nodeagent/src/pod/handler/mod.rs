@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use tonic::Code;
 
 use crate::config::env::{Env, expand};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, explain};
 
 /// How much of a command's output goes into an Event.
 const MAX_OUTPUT_BYTES: usize = 512;
@@ -91,12 +91,15 @@ impl Target {
             Ok(done) if done.exit_code == 0 => Outcome::Passed,
             Ok(done) => {
                 let output: Vec<u8> = done.stdout.into_iter().chain(done.stderr).take(MAX_OUTPUT_BYTES).collect();
-                Outcome::Failed(format!("exit code {}: {}", done.exit_code, String::from_utf8_lossy(&output).trim()))
+                Outcome::Failed(match String::from_utf8_lossy(&output).trim() {
+                    "" => format!("exit code {}", done.exit_code),
+                    said => format!("exit code {}: {said}", done.exit_code),
+                })
             }
             Err(status) if status.code() == Code::DeadlineExceeded => {
                 Outcome::Failed(format!("command timed out after {limit:?}"))
             }
-            Err(status) => Outcome::Unknown(status.message().to_owned()),
+            Err(status) => Outcome::Unknown(explain(&status)),
         }
     }
 
@@ -112,3 +115,6 @@ impl Target {
         Ok((host, number.with_context(|| format!("the container has no port {port}"))?))
     }
 }
+
+#[cfg(test)]
+mod tests;
