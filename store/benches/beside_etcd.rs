@@ -8,8 +8,9 @@ mod client;
 mod cluster;
 #[path = "../tests/etcd/etcd.rs"]
 mod etcd;
+#[path = "parts/usage.rs"]
+mod usage;
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -84,27 +85,12 @@ async fn failover(cluster: &mut Cluster) -> f64 {
     started.elapsed().as_secs_f64() * 1e3
 }
 
-/// Sums a number from each member's file under `/proc`.
-fn total(cluster: &Cluster, file: &str, number: fn(&str) -> Option<f64>) -> f64 {
-    let text = |member| fs::read_to_string(format!("/proc/{}/{file}", cluster.pid(member))).unwrap();
-    cluster.running().into_iter().map(|member| number(&text(member)).unwrap()).sum()
-}
-
-fn cpu_microseconds(stat: &str) -> Option<f64> {
-    // User and system time, in hundredths of a second.
-    stat.rsplit(") ").next()?.split(' ').skip(11).take(2).map(|ticks| Some(ticks.parse::<f64>().ok()? * 1e4)).sum()
-}
-
-fn peak_mebibytes(status: &str) -> Option<f64> {
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
-}
-
 async fn measure(mut cluster: Cluster) -> [(&'static str, f64); 7] {
     let members = [0, 1, 2].map(|member| cluster.client(member));
     let alone = rate(&members, 1, 1500, async |member, number| create(member, format!("alone/{number}")).await).await;
-    let (callers, calls, cpu_before) = (256, 200, total(&cluster, "stat", cpu_microseconds));
+    let (callers, calls, cpu_before) = (256, 200, cluster.cpu_microseconds());
     let crowd = rate(&members, callers, calls, async |member, number| create(member, format!("{number}")).await).await;
-    let cpu = (total(&cluster, "stat", cpu_microseconds) - cpu_before) / (callers * calls) as f64;
+    let cpu = (cluster.cpu_microseconds() - cpu_before) / (callers * calls) as f64;
     let read = async |member: &Client, number: usize| assert!(member.get(&number.to_string()).await.is_some());
     [
         ("writes a second, 1 client", alone),
@@ -112,7 +98,7 @@ async fn measure(mut cluster: Cluster) -> [(&'static str, f64); 7] {
         ("CPU for a write, µs", cpu),
         ("linearizable reads a second, 256 clients", rate(&members, callers, calls, read).await),
         ("events a second, 1,000 watchers", fan_out(&members, 200).await),
-        ("peak memory, MiB", total(&cluster, "status", peak_mebibytes)),
+        ("peak memory, MiB", cluster.peak_mebibytes()),
         ("no writes after the leader is killed, ms", failover(&mut cluster).await),
     ]
 }

@@ -148,9 +148,20 @@ pub struct Tuning {
     /// How often the leader compares the members' keys; 0 for never
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = zero_or_at_least_100ms)]
     pub hash_check_interval: Duration,
-    /// With less room on this member's disk, the cluster refuses new values
-    #[arg(long, value_name = "BYTES", default_value_t = 256 << 20)]
-    pub min_free_bytes: u64,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+/// When a member's disk counts as full, and the cluster refuses new values.
+#[derive(Clone, Copy, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Limits {
+    /// New values are refused while less is free [default: 256 MiB, or a quarter of a smaller disk]
+    #[arg(long, value_name = "BYTES")]
+    pub min_free_bytes: Option<u64>,
+    /// New values are refused while the data folder's files take more [default: no quota]
+    #[arg(long, value_name = "BYTES")]
+    pub quota_backend_bytes: Option<u64>,
 }
 
 fn at_least_100ms(text: &str) -> Result<Duration, &'static str> {

@@ -17,7 +17,7 @@ use prost::Message;
 use ring::digest;
 use tokio::time::{sleep, timeout};
 
-use crate::args::{ClusterState, Place};
+use crate::args::{ClusterState, Limits, Place};
 use crate::raft::Dial;
 use crate::state::apply_entry;
 use crate::storage::{Folder, Generation, Log, load, read_backup};
@@ -119,7 +119,7 @@ fn seat_among(descriptions: &[Description], url: &str) -> anyhow::Result<Option<
 pub fn restore(backup: &Path, place: &Place) -> anyhow::Result<String> {
     let backup = read_backup(backup)?;
     let charter = Charter::new(place, &backup.checksum)?;
-    let (folder, path) = (Folder::open(&place.data_dir)?, place.data_dir.display());
+    let (folder, path) = (Folder::open(&place.data_dir, Limits::default())?, place.data_dir.display());
     ensure!(folder.identity()?.is_none(), "{path} already holds a member's data; move it away first");
     let mut generation = folder.current()?.successor()?;
     backup.load_into(&mut generation)?;
@@ -135,7 +135,7 @@ pub fn restore(backup: &Path, place: &Place) -> anyhow::Result<String> {
 pub async fn recover(data_dir: &Path) -> anyhow::Result<String> {
     let not_a_member = || format!("{} holds no member's data", data_dir.display());
     ensure!(Folder::exists(data_dir), not_a_member());
-    let folder = Folder::open(data_dir)?;
+    let folder = Folder::open(data_dir, Limits::default())?;
     let old = folder.identity()?.with_context(not_a_member)?;
 
     // On a copy, so that a recovery which is cut short changes nothing.

@@ -29,7 +29,7 @@ pub async fn serve(place: Place, args: Serve, tuning: Tuning, process: Process) 
     let client_url = args.advertise_client_url.unwrap_or(default_url);
 
     let shutdown = process.shutdown();
-    let folder = Folder::open(&place.data_dir)?;
+    let folder = Folder::open(&place.data_dir, tuning.limits)?;
     // Before listening, so that members which start together refuse one another's questions at once.
     let identify = founding::identify(&folder, &place, args.initial_cluster_state, &dial);
     let Some(identity) = shutdown.run_until_cancelled(identify).await.transpose()? else { return Ok(()) };

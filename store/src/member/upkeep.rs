@@ -52,18 +52,25 @@ impl Member {
     /// Has the cluster refuse new values while this member's disk is nearly full, for a write that fails is fatal.
     pub(super) async fn guard_disk_space(self: Arc<Self>) -> anyhow::Result<()> {
         let alarm = AlarmMember { member_id: self.id(), alarm: AlarmType::Nospace.into() };
-        let needed = self.tuning.min_free_bytes;
+        let mut reclaimed = self.state.read().await.compacted();
         loop {
-            sleep(CHORE_INTERVAL).await;
-            let free = self.state.folder.free_bytes().context("cannot measure the disk")?;
-            let raised = self.state.read().await.alarms().contains(&alarm);
+            let short = self.state.folder.room.review().context("cannot measure the disk")?;
+            let store = self.state.read().await;
+            let (raised, compacted, swept) = (store.alarms().contains(&alarm), store.compacted(), !store.needs_sweep());
+            drop(store);
             // Without a leader these fail, and the next round tries again.
-            if !raised && free < needed && self.write(Kind::Raise(alarm)).await.is_ok() {
-                tracing::error!(free, needed, "the disk is nearly full: new values are refused until there is room");
+            if short && !raised && self.write(Kind::Raise(alarm)).await.is_ok() {
+                tracing::error!("the disk or the quota is nearly full: new values are refused until there is room");
             }
-            if raised && free >= needed.saturating_add(needed / 4) && self.write(Kind::Clear(alarm)).await.is_ok() {
-                tracing::info!(free, "the disk has room again");
+            if !short && raised && self.write(Kind::Clear(alarm)).await.is_ok() {
+                tracing::info!("there is room again");
             }
+            // RocksDB gives space back as more is written, and now nothing is.
+            if short && swept && compacted > reclaimed {
+                blocking(|| self.state.folder.reclaim()).await;
+                reclaimed = compacted;
+            }
+            sleep(CHORE_INTERVAL).await;
         }
     }
 

@@ -37,7 +37,8 @@ impl Member {
     /// Returns once a quorum has synced the command and this member has applied it.
     pub async fn write(&self, kind: Kind) -> Result<TxnResponse, Status> {
         // The state would refuse it too, but only after it had taken room in the log.
-        if matches!(&kind, Kind::Txn(txn) if may_put(txn)) && self.state.progress().no_space {
+        let is_full = self.state.progress().no_space || self.state.folder.room.is_short();
+        if is_full && matches!(&kind, Kind::Txn(txn) if may_put(txn)) {
             return Err(refused(Refusal::NoSpace));
         }
         let started = Instant::now();

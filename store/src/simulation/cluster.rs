@@ -70,9 +70,9 @@ impl Cluster {
              --watch-progress-notify-interval=200ms --data-dir=- --cert-file=- --key-file=- --trusted-ca-file=-",
             initial.join(",")
         );
-        let folder = Folder::open(self.disks[&host].path()).unwrap();
-        let running = Running { folder, life: CancellationToken::new(), member: Arc::default() };
         let args = Args::parse_from(flags.split(' '));
+        let folder = Folder::open(self.disks[&host].path(), args.tuning.limits).unwrap();
+        let running = Running { folder, life: CancellationToken::new(), member: Arc::default() };
         tokio::spawn(live(host, args, state, running.clone(), self.network.clone()));
         self.running.insert(host, running);
     }

@@ -12,6 +12,8 @@ use prost::Message;
 use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRecoveryMode, Options, WriteBatch};
 
 use super::Generation;
+use super::room::Room;
+use crate::args::Limits;
 
 /// Raised whenever an older program could misread the folder, or a backup of it.
 pub const FORMAT: u32 = 1;
@@ -37,25 +39,28 @@ pub(super) const PURGED: &str = "purged";
 #[derive(Clone)]
 pub struct Folder {
     pub(super) db: Arc<DB>,
+    pub room: Arc<Room>,
 }
 
 impl Folder {
     /// Opens a data folder, or makes one where there is nothing. Anything else is refused and left as it is.
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        Self::try_open(path).with_context(|| format!("cannot open the data folder {}", path.display()))
+    pub fn open(path: &Path, limits: Limits) -> anyhow::Result<Self> {
+        Self::try_open(path, limits).with_context(|| format!("cannot open the data folder {}", path.display()))
     }
 
     pub fn exists(path: &Path) -> bool {
         path.join(FORMAT_FILE).exists()
     }
 
-    fn try_open(path: &Path) -> anyhow::Result<Self> {
+    fn try_open(path: &Path, limits: Limits) -> anyhow::Result<Self> {
         let is_new = !Self::exists(path);
         if is_new {
             claim(path)?;
         } else {
             check_format(&fs::read(path.join(FORMAT_FILE))?)?;
         }
+        let room = Arc::new(Room::new(path, limits)?);
+        room.check_disk()?;
         let options = options(is_new);
         let families = [LOG_FAMILY, STATE_FAMILY].map(|name| (name, options.clone()));
         let db = DB::open_cf_with_opts(&options, path.join("db"), families)?;
@@ -63,7 +68,7 @@ impl Folder {
             fs::rename(path.join(NEW_FORMAT_FILE), path.join(FORMAT_FILE))?;
             File::open(path)?.sync_all()?;
         }
-        let folder = Self { db: Arc::new(db) };
+        let folder = Self { db: Arc::new(db), room };
         folder.current()?.discard_others()?;
         Ok(folder)
     }
@@ -108,14 +113,13 @@ impl Folder {
         property("rocksdb.total-sst-files-size") + property("rocksdb.cur-size-all-mem-tables")
     }
 
-    pub fn free_bytes(&self) -> io::Result<u64> {
-        let volume = nix::sys::statvfs::statvfs(self.db.path())?;
-        Ok((volume.blocks_available() as u64).saturating_mul(volume.fragment_size() as u64))
-    }
-
     /// Gives back now the space that would come back in time.
     pub fn reclaim(&self) {
-        self.db.compact_range_cf::<&[u8], &[u8]>(self.state_family(), None, None);
+        // Its few records would keep old write-ahead files alive. A failure shows at the next write.
+        self.db.flush().ok();
+        for family in [self.log_family(), self.state_family()] {
+            self.db.compact_range_cf::<&[u8], &[u8]>(family, None, None);
+        }
     }
 
     pub(super) fn record<M: Message + Default>(&self, key: &str) -> io::Result<Option<M>> {

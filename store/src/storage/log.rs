@@ -181,6 +181,7 @@ impl Writer {
     }
 
     fn persist(&self, group: &mut [Write]) -> io::Result<()> {
+        self.folder.room.check_disk()?;
         for write in group {
             self.folder.write(match write {
                 Write::Append(entries, _) => self.batch_of(entries),

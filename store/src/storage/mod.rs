@@ -7,6 +7,7 @@ mod backup;
 mod folder;
 mod generation;
 mod log;
+mod room;
 
 pub use backup::{read_backup, write_backup};
 pub use folder::Folder;

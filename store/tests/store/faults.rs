@@ -1,11 +1,11 @@
-//! Members that are killed, frozen, left behind or short of disk.
+//! Members that are killed, frozen or left behind.
 
-use keelson_proto_etcd::etcdserverpb::{CompactionRequest, DeleteRangeRequest, RangeRequest};
+use keelson_proto_etcd::etcdserverpb::{CompactionRequest, RangeRequest};
 use nix::sys::signal::Signal;
 use tonic::Code;
 
-use crate::client::{assert_fails, bytes, everything, patiently};
-use crate::cluster::{Cluster, eventually};
+use crate::client::{assert_fails, everything, patiently};
+use crate::cluster::Cluster;
 use crate::load::Load;
 
 #[tokio::test]
@@ -124,20 +124,4 @@ async fn a_member_left_behind_gets_a_snapshot_and_its_watches_go_on() {
     cluster.kill(members[2]).await;
     cluster.run_all([members[2]]).await;
     assert_eq!(laggard.range(everything()).await.unwrap().kvs, leader.range(everything()).await.unwrap().kvs);
-}
-
-#[tokio::test]
-async fn a_full_disk_refuses_new_values_until_there_is_room() {
-    let mut cluster = Cluster::start(1, &["--min-free-bytes=18000000000000000000"]).await;
-    let client = cluster.client(0);
-    let refusal = eventually("the alarm", async || client.try_put("key", "1").await.err()).await;
-    assert_fails::<()>(Err(refusal), Code::ResourceExhausted, "etcdserver: mvcc: database space exceeded");
-    assert!(client.status().await.errors[0].ends_with("alarm:NOSPACE"));
-    client.kv().delete_range(DeleteRangeRequest { key: bytes("key"), ..Default::default() }).await.unwrap();
-    assert_eq!(client.get("key").await, None);
-
-    cluster.kill(0).await;
-    cluster.flags = vec!["--min-free-bytes=1"];
-    cluster.run_all([0]).await;
-    eventually("the alarm to end", async || client.try_put("key", "2").await.ok()).await;
 }

@@ -8,3 +8,4 @@ mod folders;
 mod load;
 mod migration;
 mod operations;
+mod room;

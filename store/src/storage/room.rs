@@ -1,0 +1,75 @@
+//! Whether the data folder may go on growing.
+//!
+//! A write that fails is fatal, and even refusing values takes writes: the alarm, votes, deletes. So the folder keeps a
+//! file in reserve, and gives it up when the disk fills, however suddenly.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::sys::statvfs::statvfs;
+use walkdir::WalkDir;
+
+use crate::args::Limits;
+
+const RESERVE_FILE: &str = "RESERVE";
+/// Unless the disk is less than four times as large.
+const DEFAULT_FLOOR_BYTES: u64 = 256 << 20;
+
+pub struct Room {
+    folder: PathBuf,
+    /// With less free, the disk counts as full.
+    floor: u64,
+    quota: Option<u64>,
+    short: AtomicBool,
+}
+
+impl Room {
+    pub fn new(folder: &Path, limits: Limits) -> io::Result<Self> {
+        let disk = statvfs(folder)?;
+        let size = (disk.blocks() as u64).saturating_mul(disk.fragment_size() as u64);
+        let floor = limits.min_free_bytes.unwrap_or(DEFAULT_FLOOR_BYTES.min(size / 4));
+        Ok(Self { folder: folder.into(), floor, quota: limits.quota_backend_bytes, short: AtomicBool::new(false) })
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.short.load(Ordering::Relaxed)
+    }
+
+    /// Cheap enough to call before each write.
+    pub fn check_disk(&self) -> io::Result<()> {
+        if !self.is_short() && self.free_bytes()? < self.floor {
+            self.short.store(true, Ordering::Relaxed);
+            File::create(self.folder.join(RESERVE_FILE))?;
+        }
+        Ok(())
+    }
+
+    /// Looks at the disk and the quota, and returns whether room is short. The reserve is renewed when it is not.
+    pub fn review(&self) -> io::Result<bool> {
+        let (reserve, path) = (self.floor / 4, self.folder.join(RESERVE_FILE));
+        // Enough that taking the reserve back does not fill the disk again.
+        let needed = if self.is_short() { self.floor.saturating_add(2 * reserve) } else { self.floor };
+        let short = self.free_bytes()? < needed || self.quota.is_some_and(|quota| self.used_bytes() > quota);
+        self.short.store(short, Ordering::Relaxed);
+        let wanted = if short { 0 } else { reserve };
+        if fs::metadata(&path).map_or(0, |file| file.len()) != wanted {
+            let file = File::create(path)?;
+            // The disk may have filled just now, which the next review finds.
+            let _no_room = nix::fcntl::posix_fallocate(file, 0, wanted.cast_signed());
+        }
+        Ok(short)
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let disk = statvfs(&self.folder)?;
+        Ok((disk.blocks_available() as u64).saturating_mul(disk.fragment_size() as u64))
+    }
+
+    /// RocksDB deletes files as they are counted, so one that cannot be read counts for nothing.
+    fn used_bytes(&self) -> u64 {
+        let files = WalkDir::new(&self.folder).into_iter().flatten().filter(|file| file.file_name() != RESERVE_FILE);
+        files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+    }
+}
