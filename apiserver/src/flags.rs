@@ -7,6 +7,7 @@ use http::Uri;
 use keelson_pki::{KeyPair, Pem, Protocol, client_config};
 use keelson_process::{Connector, ServingArgs, TelemetryArgs};
 
+use crate::admission::Tolerance;
 use crate::auth::Tokens;
 use crate::storage::{Members, Store};
 
@@ -49,6 +50,8 @@ pub struct Flags {
     )]
     service_account_issuer: String,
 
+    #[command(flatten)]
+    pub(crate) tolerance: Tolerance,
     #[command(flatten)]
     pub(crate) serving: ServingArgs,
     #[command(flatten)]

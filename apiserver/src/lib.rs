@@ -42,9 +42,17 @@ pub async fn run(flags: &Flags, process: Process) -> anyhow::Result<()> {
         cache,
         tokens: flags.tokens()?,
         agents: flags.agents()?,
+        tolerance: flags.tolerance,
+        fenced_writes: process.register(
+            "apiserver_fenced_writes",
+            "Writes refused because the writer no longer leads",
+            Default::default(),
+        ),
     });
     let listener = flags.serving.bind(DEFAULT_PORT).await?;
 
+    let shared = server.clone();
+    tokio::spawn(async move { storage::monitor(&shared.store.members).await });
     let shared = server.clone();
     tokio::spawn(async move { cache::follow(&shared.cache, &shared.store).await });
     let shared = server.clone();

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use keelson_api::Resource;
 use keelson_process::{Connector, Process};
 use keelson_proto_etcd::mvccpb::KeyValue;
+use prometheus_client::metrics::counter::Counter;
 
+use crate::admission::Tolerance;
 use crate::auth::Tokens;
 use crate::cache::{Cache, Entry, Shelf};
 use crate::catalog::Catalog;
@@ -20,6 +22,8 @@ pub struct Server {
     pub tokens: Tokens,
     /// Reaches node agents.
     pub agents: Connector,
+    pub tolerance: Tolerance,
+    pub fenced_writes: Counter,
 }
 
 impl Server {

@@ -23,8 +23,13 @@ pub async fn bind(call: &Call) -> Result<Response> {
         at.field("target.name").present_and_follows(&binding.target.name, names::dns_subdomain);
     })?;
     let (server, dry_run) = (&*call.server, dry_run("CreateOptions", call.query.all("dryRun"))?);
-    let target =
-        Target { shelf: server.cache.of::<Pod>(), namespace: &access.namespace, name: &binding.metadata.name, dry_run };
+    let target = Target {
+        shelf: server.cache.of::<Pod>(),
+        namespace: &access.namespace,
+        name: &binding.metadata.name,
+        dry_run,
+        fence: call.fence.as_ref(),
+    };
     change(server, target, &Bind { server, binding: &binding }).await?;
     created(call, &Status { status: "Success".to_owned(), code: 201, ..Status::default() })
 }

@@ -13,6 +13,7 @@ use keelson_kinds::downcast_mut;
 
 pub use namespace::warning;
 pub use node::check_token;
+pub use pod::Tolerance;
 
 use crate::auth::Access;
 use crate::server::Server;
@@ -43,7 +44,7 @@ impl Attempt<'_> {
         if let Some(pod) = downcast_mut::<Pod>(object) {
             service_account::equip(self, pod).await?;
             pod::resolve_classes(pod).map_err(|why| self.refuse(pod, why))?;
-            pod::tolerate_brief_outages(&mut pod.spec);
+            pod::tolerate_brief_outages(&mut pod.spec, self.server.tolerance);
         }
         if let Some(node) = downcast_mut::<Node>(object) {
             node::taint_until_ready(node);

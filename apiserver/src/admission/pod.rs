@@ -2,7 +2,17 @@
 
 use keelson_api::core::{Pod, PodSpec, Taint, Toleration};
 
-const OUTAGE_SECONDS: i64 = 300;
+/// The tolerations of a pod that states none.
+#[derive(Clone, Copy, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Tolerance {
+    /// How long a new pod stays on a node that is not ready, unless it says otherwise
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, help_heading = "Pods")]
+    default_not_ready_toleration_seconds: u32,
+    /// How long a new pod stays on a node that is lost, unless it says otherwise
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, help_heading = "Pods")]
+    default_unreachable_toleration_seconds: u32,
+}
 
 /// Only the built-in priority classes exist, and no runtime class.
 pub fn resolve_classes(Pod { spec, .. }: &mut Pod) -> Result<(), String> {
@@ -26,8 +36,11 @@ pub fn resolve_classes(Pod { spec, .. }: &mut Pod) -> Result<(), String> {
     Ok(())
 }
 
-pub fn tolerate_brief_outages(spec: &mut PodSpec) {
-    for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
+pub fn tolerate_brief_outages(spec: &mut PodSpec, tolerance: Tolerance) {
+    for (key, seconds) in [
+        ("node.kubernetes.io/not-ready", tolerance.default_not_ready_toleration_seconds),
+        ("node.kubernetes.io/unreachable", tolerance.default_unreachable_toleration_seconds),
+    ] {
         let taint = Taint { key: key.to_owned(), effect: "NoExecute".to_owned(), ..Taint::default() };
         if !spec.tolerates(&taint) {
             spec.tolerations.push(Toleration {
@@ -35,7 +48,7 @@ pub fn tolerate_brief_outages(spec: &mut PodSpec) {
                 operator: "Exists".to_owned(),
                 value: String::new(),
                 effect: taint.effect,
-                toleration_seconds: Some(OUTAGE_SECONDS),
+                toleration_seconds: Some(seconds.into()),
             });
         }
     }

@@ -18,12 +18,13 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::metadata::MetadataValue;
 
 use super::{Cache, Entry, Shelf};
-use crate::storage::{Channel, ROOT, Store, bytes, end_of};
+use crate::storage::{Channel, Members, ROOT, Store, bytes, end_of};
 
 const PAGE: i64 = 1000;
-/// A quiet member is asked for its progress this often, and is left after `MAX_SILENT_BEATS` without a word.
-const BEAT: Duration = Duration::from_millis(500);
-const MAX_SILENT_BEATS: u32 = 4;
+/// A quiet watch is asked for its progress this often, and is given up after `MAX_SILENT_BEATS` without a word. The
+/// store's monitor notices a failed member sooner.
+const BEAT: Duration = Duration::from_secs(1);
+const MAX_SILENT_BEATS: u32 = 3;
 const TIDY_EVERY: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -37,7 +38,10 @@ pub async fn follow(cache: &Cache, store: &Store) -> ! {
         let mut warned_at = 0;
         loop {
             let (member, channel) = store.members.current();
-            let Err(error) = watch(cache, channel).await else { break };
+            let error = tokio::select! {
+                outcome = watch(cache, &store.members, channel) => if let Err(error) = outcome { error } else { break },
+                () = store.members.left(member) => continue,
+            };
             // Once for each outage.
             if std::mem::replace(&mut warned_at, cache.revision()) != cache.revision() {
                 tracing::warn!(member, "the watch on the store ended: {error:#}");
@@ -76,7 +80,7 @@ async fn load(cache: &Cache, store: &Store) -> anyhow::Result<()> {
 }
 
 /// Returns `Ok` only when the changes that it needs have been compacted.
-async fn watch(cache: &Cache, channel: Channel) -> anyhow::Result<()> {
+async fn watch(cache: &Cache, members: &Members, channel: Channel) -> anyhow::Result<()> {
     let (requests, outgoing) = mpsc::channel(2);
     // A full channel already holds a request for progress.
     let ask = |request| _ = requests.try_send(WatchRequest { request_union: Some(request) });
@@ -100,6 +104,10 @@ async fn watch(cache: &Cache, channel: Channel) -> anyhow::Result<()> {
                     (1.., _) => return Ok(()),
                     (_, true) => bail!("the member cancelled it: {}", response.cancel_reason),
                     _ => apply(cache, &response),
+                }
+                // A member without a quorum still reports progress, but has no news.
+                if !response.events.is_empty() {
+                    members.note_proof();
                 }
                 silent_beats = 0;
             }

@@ -8,6 +8,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, WARNING};
 use http::{HeaderMap, HeaderValue};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use keelson_api::authentication::UserInfo;
+use keelson_api::fence::Term;
 use keelson_api::json::Report;
 use keelson_api::reflect::Struct;
 use keelson_api::wire::{self, Envelope};
@@ -32,6 +33,7 @@ pub struct Call {
     pub query: Query,
     pub headers: HeaderMap,
     pub body: Bytes,
+    pub fence: Option<Term>,
     pub(super) warnings: Mutex<Vec<String>>,
 }
 

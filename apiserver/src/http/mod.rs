@@ -14,8 +14,10 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
+use http::request::Parts;
 use hyper::body::Incoming;
 use keelson_api::authentication::UserInfo;
+use keelson_api::fence::{self, Term};
 use keelson_process::Peer;
 use tower::{Service, ServiceBuilder};
 
@@ -85,13 +87,21 @@ async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
         unreachable!("the layers are in order")
     };
     let body = call::read_body(&parts.headers, body).await?;
-    let call = Call { server, user, access, query, headers: parts.headers, body, warnings: Default::default() };
+    let fence = term_of(&parts)?;
+    let call = Call { server, user, access, query, headers: parts.headers, body, fence, warnings: Default::default() };
     let mut response = match call.access.resource.as_str() {
         "" => paths::serve(&call).await.into_response(),
         _ => crate::catalog::serve(&call).await.into_response(),
     };
     call.add_warnings_to(response.headers_mut());
     Ok(response)
+}
+
+/// Reads are not fenced.
+fn term_of(request: &Parts) -> Result<Option<Term>> {
+    let stated = request.headers.get(fence::HEADER).filter(|_| !request.method.is_safe());
+    let term = stated.map(|value| Term::from_header(value.as_bytes())).transpose();
+    term.map_err(|fault| Error::bad_request(format!("the Keelson-Fence header names no term: {fault}")))
 }
 
 /// The outermost layer encodes it, as the client asked.

@@ -8,6 +8,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use http::header::{CACHE_CONTROL, RETRY_AFTER};
 use http::{HeaderValue, StatusCode};
+use keelson_api::fence;
 use keelson_process::Process;
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
@@ -59,6 +60,7 @@ pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Nex
     let (access, start) = (known::<Arc<Access>>(&request), Instant::now());
     let span = tracing::debug_span!("request", verb = access.verb, path = access.path);
     let encoding = Format::negotiate(request.headers(), &[]).unwrap_or_default().encoding;
+    let asks_for_fence = request.headers().contains_key(fence::HEADER);
     let mut response = next.run(request).instrument(span.clone()).await;
 
     let served = response.extensions().get().copied().unwrap_or_default();
@@ -70,6 +72,9 @@ pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Nex
     metrics.requests.get_or_create(&Answered { code, served }).inc();
     metrics.durations.get_or_create(&served).observe(start.elapsed().as_secs_f64());
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
+    if asks_for_fence {
+        response.headers_mut().insert(fence::HEADER, HeaderValue::from_static(fence::ENFORCED));
+    }
     response
 }
 

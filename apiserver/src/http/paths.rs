@@ -24,7 +24,7 @@ pub async fn serve(call: &Call) -> Result<Response> {
         ["readyz"] if !server.process.is_ready() => {
             Ok((StatusCode::SERVICE_UNAVAILABLE, "starting or stopping").into_response())
         }
-        ["readyz"] if !server.cache.is_following() => {
+        ["readyz"] if server.store.members.is_lost() || !server.cache.is_following() => {
             Ok((StatusCode::SERVICE_UNAVAILABLE, "the store is out of reach").into_response())
         }
         ["livez" | "healthz" | "readyz"] => Ok("ok".into_response()),

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use keelson_api::fence::Term;
 use keelson_api::meta::ManagedFieldsEntry;
 use keelson_api::{Object, protobuf};
 
+use super::fence::Fence;
 use crate::cache::{Entry, Shelf};
 use crate::server::{Server, entry_of};
 use crate::status::Result;
@@ -16,6 +18,8 @@ pub struct Target<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub dry_run: bool,
+    /// The term as leader that the writer must still be in.
+    pub fence: Option<&'a Term>,
 }
 
 pub trait Edit: Sync {
@@ -39,7 +43,11 @@ pub enum Outcome {
 /// The first try starts from the cache, which saves a read: the swap proves that the cache was right. Where nothing is
 /// swapped (an error, a dry run, no change), a read proves it instead.
 pub async fn change(server: &Server, target: Target<'_>, edit: &impl Edit) -> Result<(Outcome, Arc<Entry>)> {
-    let Target { shelf, namespace, name, dry_run } = target;
+    let Target { shelf, namespace, name, dry_run, fence } = target;
+    let mut fence = match fence {
+        Some(term) => Some(Fence::check(server, term).await?),
+        None => None,
+    };
     let (mut current, mut is_proved) = (shelf.get(namespace, name), false);
     loop {
         let (old, revision) = (current.as_ref().map(|entry| entry.object()), revision_of(&current));
@@ -58,10 +66,16 @@ pub async fn change(server: &Server, target: Target<'_>, edit: &impl Edit) -> Re
                 } else {
                     let value = (outcome != Outcome::Removed).then(|| Entry::to_stored(&mut *object));
                     let (key, lifetime) = (shelf.key(namespace, name), shelf.kind.info().lifetime);
-                    match server.store.swap(&key, revision, value, lifetime).await? {
-                        Swap::Done(revision) => return Ok(finish(&mut *object, revision)),
-                        Swap::Lost(found) => current = found.map(|stored| entry_of(shelf, &stored)).transpose()?,
-                    }
+                    let found = loop {
+                        let guard = fence.as_ref().map(|fence| &fence.guard);
+                        match (server.store.swap(&key, revision, value.clone(), lifetime, guard).await?, &mut fence) {
+                            (Swap::Done(revision), _) => return Ok(finish(&mut *object, revision)),
+                            (Swap::Lost(found), _) => break found,
+                            (Swap::Stopped(lease), Some(fence)) => fence.follow(lease)?,
+                            (Swap::Stopped(_), None) => unreachable!("only a guard stops a swap"),
+                        }
+                    };
+                    current = found.map(|stored| entry_of(shelf, &stored)).transpose()?;
                     is_proved = true;
                     continue;
                 }

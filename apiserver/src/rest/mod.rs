@@ -2,6 +2,7 @@
 
 mod change;
 mod delete;
+mod fence;
 mod list;
 mod options;
 mod ownership;
@@ -93,7 +94,8 @@ impl<'a> Request<'a> {
     }
 
     fn target(self, dry_run: bool) -> Target<'a> {
-        Target { shelf: &self.objects.shelf, namespace: self.namespace, name: self.name, dry_run }
+        let Self { call, objects, namespace, name } = self;
+        Target { shelf: &objects.shelf, namespace, name, dry_run, fence: call.fence.as_ref() }
     }
 
     fn filter(self) -> Result<Filter> {

@@ -48,6 +48,10 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
         Encoding::Protobuf => format!("{};stream=watch", wire::PROTOBUF),
         Encoding::Yaml => return Err(Error::new(406, "NotAcceptable", "a watch is served as JSON or protobuf")),
     };
+    // A watch that can show nothing would keep its client from a server that can.
+    if server.store.members.is_lost() {
+        return Err(Error::unavailable("the store is out of reach"));
+    }
     let respond = |body: Body| ([(CONTENT_TYPE, media_type)], body).into_response();
     let filter = request.filter()?.within(request.namespace);
     let filter = if request.name.is_empty() { filter } else { filter.named(request.name) };
@@ -124,6 +128,7 @@ impl Stream {
             self.bookmark(&[("k8s.io/initial-events-end", "true")], &mut chunk);
         }
         while chunk.is_empty() && !self.has_ended {
+            let store_lost = self.server.store.members.lost();
             let is_quiet = tokio::select! {
                 biased;
                 () = shutdown.cancelled() => { self.has_ended = true; true }
@@ -133,6 +138,7 @@ impl Stream {
                     true
                 }
                 event = self.events.recv() => { self.send(&event?, &mut chunk); false }
+                () = store_lost => { self.has_ended = true; true }
             };
             // Read first: once the channel is then empty, nothing up to this revision is unsent.
             let reached = self.server.cache.revision();

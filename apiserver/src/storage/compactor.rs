@@ -39,7 +39,7 @@ async fn take_turn(store: &Store, seen: &mut Seen) -> Result<()> {
         store.txn(guarded(&bytes(KEY), CompareTarget::Version, TargetUnion::Version(version), claim)).await?.value;
     seen.revision = response.header.unwrap_or_default().revision;
     if !response.succeeded {
-        seen.version = found_instead(response).map_or(0, |found| found.version);
+        seen.version = found_instead(response).next().flatten().map_or(0, |found| found.version);
         return Ok(());
     }
     seen.version += 1;

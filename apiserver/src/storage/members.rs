@@ -1,5 +1,6 @@
 //! Picks a member of the store that answers, and leaves one that does not.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -7,7 +8,8 @@ use std::time::Duration;
 use anyhow::Context;
 use http::{Request, Uri};
 use keelson_process::{Connector, with_trace};
-use tokio::sync::Notify;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::body::Body;
 use tonic::transport::Endpoint;
@@ -17,6 +19,10 @@ use tower::util::MapRequest;
 use crate::status::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Replaces a connection that a partition has killed. etcd hangs up on pings less than 5 s apart.
+const PING_AFTER: Duration = Duration::from_secs(6);
+/// A call that takes longer makes the monitor look for a better member.
+const SLOW: Duration = Duration::from_millis(400);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(7);
 /// How long a call goes on trying members. An election takes far less.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -29,6 +35,10 @@ pub struct Members {
     channels: Vec<Channel>,
     current: AtomicUsize,
     moved: Notify,
+    /// When the member in use last showed that it is in touch with a quorum.
+    proof: Mutex<Instant>,
+    pub(super) slow_call: Notify,
+    pub(super) is_lost: watch::Sender<bool>,
 }
 
 pub struct Answer<T> {
@@ -45,11 +55,23 @@ impl Members {
                 host.with_context(|| format!("--etcd-servers: {address} is not of the form https://HOST:PORT"))?;
             // The connector adds TLS.
             let endpoint = Endpoint::from_shared(format!("http://{host}"))?.connect_timeout(CONNECT_TIMEOUT);
+            let endpoint = endpoint.http2_keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_AFTER);
             let channel = endpoint.http2_adaptive_window(true).connect_with_connector_lazy(Connector::new(tls.clone()));
             Ok(Channel::new(channel, with_trace))
         };
         let channels = addresses.iter().map(channel).collect::<anyhow::Result<_>>()?;
-        Ok(Self { channels, current: AtomicUsize::new(0), moved: Notify::new() })
+        Ok(Self {
+            channels,
+            current: AtomicUsize::new(0),
+            moved: Notify::new(),
+            proof: Mutex::new(Instant::now()),
+            slow_call: Notify::new(),
+            is_lost: watch::Sender::new(false),
+        })
+    }
+
+    pub(super) fn all(&self) -> &[Channel] {
+        &self.channels
     }
 
     pub fn current(&self) -> (usize, Channel) {
@@ -59,10 +81,48 @@ impl Members {
 
     /// Moves on from a member, unless somebody already has.
     pub fn leave(&self, index: usize) {
-        let next = (index + 1) % self.channels.len();
-        if next != index && self.current.compare_exchange(index, next, Relaxed, Relaxed).is_ok() {
+        self.switch(index, (index + 1) % self.channels.len());
+    }
+
+    pub(super) fn switch(&self, from: usize, to: usize) {
+        if from != to && self.current.compare_exchange(from, to, Relaxed, Relaxed).is_ok() {
             self.moved.notify_waiters();
         }
+    }
+
+    /// Returns once another member is in use.
+    pub async fn left(&self, index: usize) {
+        let moved = self.moved.notified();
+        if self.current.load(Relaxed) == index {
+            moved.await;
+        }
+    }
+
+    pub fn note_proof(&self) {
+        *self.proof.lock() = Instant::now();
+    }
+
+    pub(super) fn last_proof(&self) -> Instant {
+        *self.proof.lock()
+    }
+
+    /// Whether no member serves.
+    pub fn is_lost(&self) -> bool {
+        *self.is_lost.borrow()
+    }
+
+    pub async fn lost(&self) {
+        // The sender is ours, so the wait cannot fail.
+        _ = self.is_lost.subscribe().wait_for(|lost| *lost).await;
+    }
+
+    async fn attempt<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        let mut call = pin!(call);
+        if let Ok(answer) = timeout(SLOW, &mut call).await {
+            return answer;
+        }
+        self.slow_call.notify_one();
+        timeout(ATTEMPT_TIMEOUT, call).await.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer")))
     }
 
     /// Makes a call that is safe to repeat.
@@ -72,16 +132,14 @@ impl Members {
     {
         let (deadline, mut repeated) = (Instant::now() + PATIENCE, false);
         loop {
-            let moved = self.moved.notified();
             let (index, channel) = self.current();
             let failure = tokio::select! {
                 biased;
-                answer = timeout(ATTEMPT_TIMEOUT, call(channel)) => match answer {
-                    Ok(Ok(response)) => return Ok(Answer { value: response.into_inner(), repeated }),
-                    Ok(Err(failure)) => failure,
-                    Err(_) => Status::deadline_exceeded("no answer"),
+                answer = self.attempt(call(channel)) => match answer {
+                    Ok(response) => return Ok(Answer { value: response.into_inner(), repeated }),
+                    Err(failure) => failure,
                 },
-                () = moved => Status::unavailable("the member fell silent"),
+                () = self.left(index) => Status::unavailable("the member fell silent"),
             };
             if let Some(refusal) = refusal(&failure) {
                 return Err(refusal);

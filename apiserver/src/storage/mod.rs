@@ -3,6 +3,7 @@
 mod compactor;
 mod leases;
 mod members;
+mod monitor;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use keelson_proto_etcd::mvccpb::KeyValue;
 
 pub use compactor::compact_regularly;
 pub use members::{Channel, Members};
+pub use monitor::monitor;
 
 use crate::status::{Error, Result};
 
@@ -32,6 +34,14 @@ pub enum Swap {
     Done(i64),
     /// What the key holds instead.
     Lost(Option<KeyValue>),
+    /// The key is as expected, but the guard's key holds this.
+    Stopped(Option<KeyValue>),
+}
+
+/// Another key, which must have last changed at this revision.
+pub struct Guard {
+    pub key: String,
+    pub revision: i64,
 }
 
 impl Store {
@@ -64,6 +74,7 @@ impl Store {
         expected: i64,
         value: Option<Bytes>,
         lifetime: Option<Duration>,
+        guard: Option<&Guard>,
     ) -> Result<Swap> {
         let key = bytes(key);
         let change = match value.clone() {
@@ -73,13 +84,20 @@ impl Store {
             }
             None => Op::RequestDeleteRange(DeleteRangeRequest { key: key.clone(), ..Default::default() }),
         };
-        let request = guarded(&key, CompareTarget::Mod, TargetUnion::ModRevision(expected), change);
+        let mut request = guarded(&key, CompareTarget::Mod, TargetUnion::ModRevision(expected), change);
+        if let Some(Guard { key, revision }) = guard {
+            require(&mut request, &bytes(key), CompareTarget::Mod, TargetUnion::ModRevision(*revision));
+        }
         let answer = self.txn(request).await.inspect_err(|_| self.leases.forget())?;
         let revision = answer.value.header.unwrap_or_default().revision;
         if answer.value.succeeded {
             return Ok(Swap::Done(revision));
         }
-        let found = found_instead(answer.value);
+        let mut reads = found_instead(answer.value);
+        let found = reads.next().flatten();
+        if guard.is_some() && found.as_ref().map_or(0, |found| found.mod_revision) == expected {
+            return Ok(Swap::Stopped(reads.next().flatten()));
+        }
         if !answer.repeated {
             return Ok(Swap::Lost(found));
         }
@@ -102,21 +120,29 @@ impl Store {
 
 /// Does `change` if the key's `target` equals `expected`, and otherwise reads the key.
 fn guarded(key: &Bytes, target: CompareTarget, expected: TargetUnion, change: Op) -> TxnRequest {
-    let read = Op::RequestRange(RangeRequest { key: key.clone(), ..Default::default() });
-    let compare = Compare {
+    let mut request = TxnRequest { success: vec![RequestOp { request: Some(change) }], ..Default::default() };
+    require(&mut request, key, target, expected);
+    request
+}
+
+fn require(request: &mut TxnRequest, key: &Bytes, target: CompareTarget, expected: TargetUnion) {
+    request.compare.push(Compare {
         result: CompareResult::Equal.into(),
         target: target.into(),
         key: key.clone(),
         target_union: Some(expected),
         range_end: Bytes::new(),
-    };
-    let only = |op| vec![RequestOp { request: Some(op) }];
-    TxnRequest { compare: vec![compare], success: only(change), failure: only(read) }
+    });
+    let read = Op::RequestRange(RangeRequest { key: key.clone(), ..Default::default() });
+    request.failure.push(RequestOp { request: Some(read) });
 }
 
-fn found_instead(mut response: TxnResponse) -> Option<KeyValue> {
-    let Reply::ResponseRange(mut range) = response.responses.pop()?.response? else { return None };
-    range.kvs.pop()
+/// What each compared key holds, in the order of the comparisons.
+fn found_instead(response: TxnResponse) -> impl Iterator<Item = Option<KeyValue>> {
+    response.responses.into_iter().map(|reply| match reply.response? {
+        Reply::ResponseRange(mut range) => range.kvs.pop(),
+        _ => None,
+    })
 }
 
 fn kv(channel: Channel) -> KvClient<Channel> {

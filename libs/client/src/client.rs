@@ -7,11 +7,11 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, StatusCode};
-use http_body_util::{BodyExt, Limited};
+use http::{HeaderName, HeaderValue, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use keelson_api::Resource;
 use keelson_api::meta::PartialObjectMetadata;
+use keelson_api::{Resource, fence};
 use tokio::time::{sleep, timeout};
 
 use crate::credential::{Credential, Issuer};
@@ -25,6 +25,9 @@ const MAX_BODY_BYTES: usize = 1 << 30;
 /// How often one request obeys a server that says "too many requests", and the longest pause that it accepts.
 const MAX_PAUSES: usize = 5;
 const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// The question whether a server enforces the fence needs no credential and no store.
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(2);
+const FENCE: HeaderName = HeaderName::from_static(fence::HEADER);
 
 /// Cheap to clone. Clones share their connections.
 #[derive(Clone)]
@@ -114,29 +117,60 @@ impl Client {
     }
 
     /// The outer error would be the same on any server. The inner one is this server's.
-    async fn attempt(&self, request: &Request, mut stream: Stream) -> Result<Result<Answer>> {
+    async fn attempt(&self, request: &Request, stream: Stream) -> Result<Result<Answer>> {
         let mut http = keelson_process::with_trace(request.to_http(&stream.server)?);
-        http.headers_mut().insert(USER_AGENT, self.user_agent.clone());
         if let Some(credential) = &self.credential {
             http.headers_mut().insert(AUTHORIZATION, credential.header().await?);
         }
-        if !request.is_read() && self.mandate.as_ref().is_some_and(|mandate| !mandate.holds()) {
-            return Err(Error::NotSent("this process does not lead".to_owned()));
+        if let Some(mandate) = self.mandate.as_ref().filter(|_| !request.is_read()) {
+            let is_fenced = mandate.is_fenced()
+                && match self.enforces_fence(&stream).await {
+                    Ok(answer) => answer,
+                    Err(error) => return Ok(Err(error)),
+                };
+            http.headers_mut().extend(mandate.permit(is_fenced)?.map(|term| (FENCE, term)));
         }
-        let outcome = timeout(request.timeout, stream.sender.try_send_request(http)).await;
+        Ok(self.exchange(http, stream, request.timeout).await)
+    }
+
+    /// Whether the server in use enforces the fence.
+    pub(crate) async fn is_fenced(&self) -> Result<bool> {
+        self.enforces_fence(&self.transport.stream().await?).await
+    }
+
+    /// Asks once for each connection.
+    async fn enforces_fence(&self, stream: &Stream) -> Result<bool> {
+        if let Some(known) = stream.is_fenced.get() {
+            return Ok(*known);
+        }
+        let mut question = Request::get("/livez").to_http(&stream.server)?;
+        question.headers_mut().insert(FENCE, HeaderValue::from_static(fence::QUESTION));
+        let answer = self.exchange(question, stream.clone(), QUESTION_TIMEOUT).await;
+        let answer = answer.map_err(|error| Error::NotSent(error.to_string()))?;
+        Ok(*stream.is_fenced.get_or_init(|| answer.http.headers().get(FENCE).is_some_and(|it| it == fence::ENFORCED)))
+    }
+
+    async fn exchange(
+        &self,
+        mut http: http::Request<Full<Bytes>>,
+        mut stream: Stream,
+        limit: Duration,
+    ) -> Result<Answer> {
+        http.headers_mut().insert(USER_AGENT, self.user_agent.clone());
+        let outcome = timeout(limit, stream.sender.try_send_request(http)).await;
         // A server that is cut off from its store still answers pings, so its failures must move us too.
         if !matches!(&outcome, Ok(Ok(http)) if !http.status().is_server_error()) {
             self.transport.leave(&stream);
         }
         let server = &stream.server;
-        Ok(match outcome {
+        match outcome {
             Ok(Ok(http)) => Ok(Answer { http, stream }),
             Ok(Err(mut failure)) => {
                 let kind = if failure.take_message().is_some() { Error::NotSent } else { Error::Unanswered };
                 Err(kind(format!("{server}: {}", with_causes(&failure.into_error()))))
             }
-            Err(_) => Err(Error::Unanswered(format!("{server} did not answer within {:?}", request.timeout))),
-        })
+            Err(_) => Err(Error::Unanswered(format!("{server} did not answer within {limit:?}"))),
+        }
     }
 }
 

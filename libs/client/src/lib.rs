@@ -5,7 +5,8 @@
 //!
 //! Invariants:
 //! - A write that may have been applied is never sent again: [`Error::may_have_applied`] tells the caller.
-//! - The client of an [`Election`] sends no write once the lead may have passed to another.
+//! - Once the lead may have passed to another, the client of an [`Election`] writes only to a server that enforces the
+//!   fence, and so refuses the write if it has.
 //! - A cache only moves forward, and a failed list is never taken for an empty one.
 //! - No two workers hold the same key, and a key that is added while it is held is handed out again.
 //! - Background work ends when its last handle is dropped.

@@ -1,7 +1,7 @@
 //! HTTP/2 connections to one of several servers. All requests go to one server until it fails, and then to the next.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,17 +24,27 @@ const MAX_STREAMS: usize = 96;
 
 struct Patience {
     connect: Duration,
+    /// The same, once no server has made it in that time.
+    connect_again: Duration,
     /// The silence after which a ping is sent, and the time that its answer may take.
     ping_after: Duration,
     ping: Duration,
 }
 
-const WITH_ALTERNATIVES: Patience =
-    Patience { connect: Duration::from_secs(2), ping_after: Duration::from_millis(500), ping: Duration::from_secs(1) };
+const WITH_ALTERNATIVES: Patience = Patience {
+    connect: Duration::from_secs(1),
+    connect_again: Duration::from_secs(3),
+    ping_after: Duration::from_millis(500),
+    ping: Duration::from_millis(800),
+};
 
 /// With nowhere else to go, hanging up on a slow server only adds to its load.
-const ALONE: Patience =
-    Patience { connect: Duration::from_secs(10), ping_after: Duration::from_secs(5), ping: Duration::from_secs(10) };
+const ALONE: Patience = Patience {
+    connect: Duration::from_secs(10),
+    connect_again: Duration::from_secs(10),
+    ping_after: Duration::from_secs(5),
+    ping: Duration::from_secs(10),
+};
 
 pub struct Transport {
     servers: Vec<Server>,
@@ -58,6 +68,8 @@ pub struct Stream {
     pub sender: SendRequest<Full<Bytes>>,
     /// Its reference count is the number of places taken.
     pub server: Arc<Server>,
+    /// Whether the far end enforces the fence, once it has been asked. Behind a balancer, each connection has its own.
+    pub is_fenced: Arc<OnceLock<bool>>,
     turn: usize,
 }
 
@@ -96,13 +108,15 @@ impl Transport {
         if let Some((_, why)) = pool.unreachable.as_ref().filter(|(when, _)| *when > asked) {
             return Err(Error::NotSent(why.clone()));
         }
-        let mut faults = Vec::new();
+        let Patience { connect, connect_again, .. } = self.patience();
+        let (limit, mut faults) = (if pool.unreachable.is_some() { connect_again } else { connect }, Vec::new());
         for turn in turn..turn + self.servers() {
             let server = &self.servers[turn % self.servers()];
-            let attempt = timeout(self.patience().connect, self.connect(server, turn)).await;
+            let attempt = timeout(limit, self.connect(server, turn)).await;
             match attempt.unwrap_or_else(|_| Err("timed out".into())) {
                 Ok(stream) => {
                     self.turn.fetch_max(turn, Relaxed);
+                    pool.unreachable = None;
                     pool.connections.push(stream.clone());
                     return Ok(stream);
                 }
@@ -146,6 +160,6 @@ impl Transport {
                 tracing::debug!(server = url, error = with_causes(&error), "lost a connection");
             }
         });
-        Ok(Stream { sender, server: Arc::new(server.clone()), turn })
+        Ok(Stream { sender, server: Arc::new(server.clone()), is_fenced: Arc::default(), turn })
     }
 }

@@ -1,25 +1,111 @@
 use std::sync::Arc;
+use std::time::Duration;
 
+use http::HeaderValue;
+use keelson_api::fence::Term;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Until when this process may write as the leader. Clones share it.
+use crate::{Error, Result};
+
+/// Whether this process may write as the leader, and under which term. Clones share it.
 ///
 /// Each write compares it with the clock, because after a pause of the whole process a worker may run before the
 /// election has seen its deadline pass.
-#[derive(Clone, Default)]
-pub struct Mandate(Arc<Mutex<Option<Instant>>>);
+#[derive(Clone)]
+pub struct Mandate {
+    is_fenced: bool,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The term as a header, and when to stop writing under it.
+    grant: Option<(HeaderValue, Instant)>,
+    /// Whether the Lease may be too short for a write that no server checks.
+    needs_fence: bool,
+    /// When we last had to do with a server that does not enforce the fence.
+    met_unfenced: Option<Instant>,
+}
 
 impl Mandate {
-    pub fn holds(&self) -> bool {
-        self.0.lock().is_some_and(|end| Instant::now() < end)
+    pub(super) fn new(is_fenced: bool) -> Self {
+        Self { is_fenced, state: Arc::default() }
     }
 
-    pub(super) fn extend_to(&self, end: Instant) {
-        *self.0.lock() = Some(end);
+    /// Whether the fence is used where a server has it.
+    pub fn is_fenced(&self) -> bool {
+        self.is_fenced
+    }
+
+    /// Lets one write go, and gives the term that it must name.
+    pub fn permit(&self, server_is_fenced: bool) -> Result<Option<HeaderValue>> {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let Some((term, _)) = state.grant.clone().filter(|(_, end)| now < *end) else {
+            return Err(Error::NotSent("this process does not lead".to_owned()));
+        };
+        if !server_is_fenced {
+            state.met_unfenced = Some(now);
+            if state.needs_fence {
+                return Err(Error::NotSent("this API server has no fence, so the Lease must grow first".to_owned()));
+            }
+        }
+        Ok(self.is_fenced.then_some(term))
+    }
+
+    /// Whether the next renewal may be a short one: only if every server for `margin` has enforced the fence, so that
+    /// no unchecked write is still on its way. None leaves from then on.
+    pub(super) fn relies_on_fence(&self, server_is_fenced: bool, margin: Duration) -> bool {
+        let mut state = self.state.lock();
+        if !server_is_fenced {
+            state.met_unfenced = Some(Instant::now());
+        }
+        let relies = state.met_unfenced.is_none_or(|when| when.elapsed() > margin);
+        state.needs_fence |= relies;
+        relies
+    }
+
+    pub(super) fn grant(&self, term: &Term, end: Instant, needs_fence: bool) {
+        let term = HeaderValue::try_from(term.to_header()).expect("a form's encoding is plain ASCII");
+        let mut state = self.state.lock();
+        (state.grant, state.needs_fence) = (Some((term, end)), needs_fence);
     }
 
     pub(super) fn revoke(&self) {
-        *self.0.lock() = None;
+        self.state.lock().grant = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_api::coordination::Lease;
+    use tokio::time::advance;
+
+    use super::*;
+
+    const MARGIN: Duration = Duration::from_secs(15);
+
+    fn renew(mandate: &Mandate) -> bool {
+        let is_short = mandate.relies_on_fence(true, MARGIN);
+        mandate.grant(&Term::of(&Lease::default()), Instant::now() + MARGIN, is_short);
+        is_short
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_without_the_fence_waits_for_a_long_lease_and_keeps_it_long() {
+        let mandate = Mandate::new(true);
+        assert!(renew(&mandate));
+        assert!(mandate.permit(true).is_ok() && mandate.permit(false).is_err());
+        assert!(!renew(&mandate));
+        assert!(mandate.permit(false).is_ok());
+
+        advance(MARGIN / 2).await;
+        assert!(!renew(&mandate));
+        advance(MARGIN * 3 / 4).await;
+        // The short renewal may land although its answer never comes.
+        assert!(mandate.relies_on_fence(true, MARGIN));
+        assert!(mandate.permit(true).is_ok() && mandate.permit(false).is_err());
+        advance(MARGIN).await;
+        assert!(mandate.permit(true).is_err());
     }
 }

@@ -1,8 +1,10 @@
 //! One leader among several processes, through a Lease that upstream's programs can compete for too.
 //!
 //! No clock is compared with another. A standby takes over when the Lease has not changed for its duration on the
-//! standby's clock, and a leader stops sooner than that after it began its last successful renewal.
+//! standby's clock. Where the API server enforces the fence, it refuses the old leader's writes from then on. Elsewhere
+//! the Lease is long, and a leader stops well before that time has passed since it began its last renewal.
 
+mod lease;
 mod mandate;
 mod timing;
 
@@ -10,23 +12,32 @@ use std::time::Duration;
 
 use keelson_api::MicroTime;
 use keelson_api::coordination::Lease;
+use keelson_api::fence::Term;
 use keelson_api::meta::ObjectMeta;
 use keelson_process::{CancellationToken, Process};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use self::lease::{begin_term, holder, protection, renewal};
 pub(crate) use self::mandate::Mandate;
 use self::timing::Timing;
-use crate::{Api, Cache, Client, Key, Query, Result, ResultExt};
+use crate::{Api, Backoff, Cache, Client, Key, Query, Result, ResultExt};
+
+const RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(1) };
+/// How long a clean exit tries to hand the Lease over.
+const RELEASE_LIMIT: Duration = Duration::from_secs(4);
 
 /// The flags of every program that is elected.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct ElectionFlags {
-    /// How long a standby waits for a silent leader. The leader stops after two thirds of it without a renewal
-    #[arg(long, value_name = "DURATION", default_value = "15s")]
-    leader_elect_lease_duration: Timing,
+    /// How long a standby waits for a silent leader [default: 2s with the fence, and 15s without]
+    #[arg(long, value_name = "DURATION")]
+    leader_elect_lease_duration: Option<Timing>,
+    /// Have API servers that can do so refuse the writes of a leader that has been replaced
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    leader_elect_fence: bool,
 }
 
 pub struct Election {
@@ -34,15 +45,17 @@ pub struct Election {
     api: Api<Lease>,
     key: Key,
     identity: String,
-    timing: Timing,
+    fenced: Timing,
+    unfenced: Timing,
     mandate: Mandate,
     leading: Gauge,
     shutdown: CancellationToken,
 }
 
 /// The Lease as we last wrote it.
-struct Term {
+struct Held {
     lease: Lease,
+    timing: Timing,
     renewed: Instant,
 }
 
@@ -50,17 +63,18 @@ impl Election {
     /// Stands as `HOSTNAME_UUID`, and shows in the process's metrics whether it leads.
     pub fn new(process: &Process, client: Client, lease: Key, flags: &ElectionFlags) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default();
-        let timing = flags.leader_elect_lease_duration;
+        let chosen = flags.leader_elect_lease_duration;
         let gauges = Family::<[(&str, String); 1], Gauge>::default();
         let gauges = process.register("leader_election_master_status", "Whether this process leads", gauges);
         let leading = gauges.get_or_create(&[("name", lease.name.clone())]).clone();
         Self {
-            api: client.api().with_timeout(timing.request_timeout()),
+            api: client.api(),
             client,
             key: lease,
             identity: format!("{}_{}", host.to_string_lossy(), uuid::Uuid::new_v4()),
-            timing,
-            mandate: Mandate::default(),
+            fenced: chosen.map_or(Timing::FENCED, |chosen| Timing { is_fenced: true, ..chosen }),
+            unfenced: chosen.unwrap_or(Timing::UNFENCED),
+            mandate: Mandate::new(flags.leader_elect_fence),
             leading,
             shutdown: process.shutdown(),
         }
@@ -74,13 +88,13 @@ impl Election {
     /// Runs `lead` whenever this process leads, and drops it when it no longer does. When the process shuts down, or
     /// if `lead` returns, it hands the Lease over and returns.
     pub async fn run<F: Future<Output = ()>>(&self, mut lead: impl FnMut() -> F) {
-        while let Some(term) = self.shutdown.run_until_cancelled(self.acquire()).await {
-            tracing::info!(lease = %self.key, identity = self.identity, "leading");
+        while let Some(held) = self.shutdown.run_until_cancelled(self.acquire()).await {
+            tracing::info!(lease = %self.key, identity = self.identity, fenced = held.timing.is_fenced, "leading");
             self.leading.set(1);
             let deposed = tokio::select! {
                 // The mandate must begin before the work does.
                 biased;
-                () = self.hold(term) => true,
+                () = self.hold(held) => true,
                 () = self.shutdown.cancelled() => false,
                 () = lead() => false,
             };
@@ -91,71 +105,110 @@ impl Election {
             }
             tracing::warn!(lease = %self.key, "lost the lead, and standing by");
         }
-        if !matches!(timeout(self.timing.request_timeout(), self.release()).await, Ok(Ok(()))) {
+        if !matches!(timeout(RELEASE_LIMIT, self.release()).await, Ok(Ok(()))) {
             tracing::warn!(lease = %self.key, "cannot give the Lease up; if it is ours, it has to run out");
         }
     }
 
-    async fn acquire(&self) -> Term {
+    async fn acquire(&self) -> Held {
         let cache = Cache::start(self.api.clone(), Query::only(&self.key));
         cache.synced().await;
-        let mut free_at = Instant::now();
+        let mut wait = Duration::ZERO;
         loop {
             let seen = cache.get(&self.key);
             let seen = seen.as_deref();
-            // The leader of a Lease that was deleted may still be at work, so the last deadline stands.
-            if let Some(lease) = seen {
-                free_at = Instant::now() + protection(lease, &self.identity);
+            // The leader of a Lease that was deleted may still be at work, so its protection stands.
+            wait = seen.map_or(wait, |lease| protection(lease, &self.identity));
+            tokio::select! {
+                biased;
+                () = cache.until(&self.key, |now| now != seen) => continue,
+                () = self.sit_out(wait) => {}
             }
-            while timeout_at(free_at, cache.until(&self.key, |now| now != seen)).await.is_err() {
-                match self.write(seen).await {
-                    Ok(term) => return term,
+            for failures in 0.. {
+                match self.claim(seen, failures).await {
+                    Ok(held) => return held,
                     Err(error) if error.is_conflict() || error.is_already_exists() => {}
                     Err(error) => tracing::warn!(lease = %self.key, %error, "cannot take the lead"),
                 }
-                free_at = Instant::now() + self.timing.retry_after();
+                if timeout(self.unfenced.retry_after(), cache.until(&self.key, |now| now != seen)).await.is_ok() {
+                    break;
+                }
             }
         }
+    }
+
+    /// A leader cannot renew while the store is away. So the second half of its time begins only once a read has
+    /// shown that the store serves.
+    async fn sit_out(&self, protection: Duration) {
+        if protection.is_zero() {
+            return;
+        }
+        sleep(protection / 2).await;
+        let mut failures = 0;
+        while self.leases(self.fenced, failures).get(&self.key).await.optional().is_err() {
+            failures += 1;
+            sleep(RETRY.spread_after(failures)).await;
+        }
+        sleep(protection / 2).await;
+    }
+
+    /// Fails unless the Lease is still as it was `seen`.
+    async fn claim(&self, seen: Option<&Lease>, failures: u32) -> Result<Held> {
+        let blank = || Lease { metadata: ObjectMeta::named(&self.key.namespace, &self.key.name), ..Lease::default() };
+        self.write(begin_term(seen.cloned().unwrap_or_else(blank), &self.identity, MicroTime::now()), failures).await
     }
 
     /// Returns when the lead is lost.
-    async fn hold(&self, mut term: Term) {
+    async fn hold(&self, mut held: Held) {
         loop {
-            let deadline = term.renewed + self.timing.renew_deadline();
-            self.mandate.extend_to(deadline);
-            sleep_until(term.renewed + self.timing.renew_every()).await;
-            if !self.mandate.holds() {
+            let deadline = held.renewed + held.timing.renew_deadline();
+            self.mandate.grant(&Term::of(&held.lease), deadline, held.timing.is_fenced);
+            // From the answer on: a fenced write needs a gap between renewals, however slow the store is.
+            sleep(held.timing.renew_every()).await;
+            if Instant::now() >= deadline {
                 return;
             }
-            let Ok(Some(renewed)) = timeout_at(deadline, self.renew(&term.lease)).await else { return };
-            term = renewed;
+            let Ok(Some(renewed)) = timeout_at(deadline, self.renew(&held)).await else { return };
+            if renewed.timing != held.timing {
+                tracing::info!(lease = %self.key, fenced = renewed.timing.is_fenced, "the API server in use has changed");
+            }
+            held = renewed;
         }
     }
 
-    /// `None` if another holds the Lease.
-    async fn renew(&self, held: &Lease) -> Option<Term> {
-        let mut outcome = self.write(Some(held)).await;
+    /// `None` if the term has ended.
+    async fn renew(&self, held: &Held) -> Option<Held> {
+        let (term, mut failures) = (Term::of(&held.lease), 0);
+        let mut outcome = self.write(held.lease.clone(), failures).await;
         loop {
             match outcome {
-                Ok(term) => return Some(term),
-                Err(error) => tracing::warn!(lease = %self.key, %error, "cannot renew the lead"),
+                Ok(renewed) => return Some(renewed).filter(|renewed| Term::of(&renewed.lease) == term),
+                Err(error) if error.is_conflict() => {}
+                Err(error) if failures == 0 => tracing::warn!(lease = %self.key, %error, "cannot renew the lead"),
+                Err(error) => tracing::debug!(lease = %self.key, %error, "still cannot renew the lead"),
             }
-            sleep(self.timing.retry_after()).await;
-            outcome = match self.api.get(&self.key).await.optional() {
-                Ok(Some(lease)) if holder(&lease) != self.identity => return None,
-                Ok(lease) => self.write(lease.as_ref()).await,
+            failures += 1;
+            sleep(held.timing.retry_after()).await;
+            outcome = match self.leases(held.timing, failures).get(&self.key).await.optional() {
+                Ok(lease) => self.write(lease.filter(|lease| Term::of(lease) == term)?, failures).await,
                 Err(error) => Err(error),
             };
         }
     }
 
-    /// Fails unless the Lease is still as it was `seen`.
-    async fn write(&self, seen: Option<&Lease>) -> Result<Term> {
-        let renewed = Instant::now();
-        let blank = || Lease { metadata: ObjectMeta::named(&self.key.namespace, &self.key.name), ..Lease::default() };
-        let lease = claim(seen.cloned().unwrap_or_else(blank), &self.identity, self.timing, MicroTime::now());
-        let lease = if seen.is_some() { self.api.update(&lease).await } else { self.api.create(&lease).await }?;
-        Ok(Term { lease, renewed })
+    async fn write(&self, lease: Lease, failures: u32) -> Result<Held> {
+        let is_fenced = self.mandate.is_fenced() && self.client.is_fenced().await?;
+        let timing =
+            if self.mandate.relies_on_fence(is_fenced, self.unfenced.lease()) { self.fenced } else { self.unfenced };
+        let (renewed, api) = (Instant::now(), self.leases(timing, failures));
+        let lease = renewal(lease, timing, MicroTime::now());
+        let is_new = lease.metadata.resource_version.is_empty();
+        let lease = if is_new { api.create(&lease).await } else { api.update(&lease).await }?;
+        Ok(Held { lease, timing, renewed })
+    }
+
+    fn leases(&self, timing: Timing, failures: u32) -> Api<Lease> {
+        self.api.clone().with_timeout(timing.request_timeout(failures))
     }
 
     /// A standby looks too: shutdown may have cut short a claim that landed.
@@ -170,50 +223,5 @@ impl Election {
                 outcome => return outcome.map(drop),
             }
         }
-    }
-}
-
-fn holder(lease: &Lease) -> &str {
-    lease.spec.holder_identity.as_deref().unwrap_or_default()
-}
-
-/// How long the Lease must stay unchanged before `identity` may take it.
-fn protection(lease: &Lease, identity: &str) -> Duration {
-    if holder(lease).is_empty() || holder(lease) == identity {
-        return Duration::ZERO;
-    }
-    Duration::from_secs(lease.spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0))
-}
-
-fn claim(mut lease: Lease, identity: &str, timing: Timing, now: MicroTime) -> Lease {
-    if holder(&lease) != identity {
-        lease.spec.holder_identity = Some(identity.to_owned());
-        lease.spec.acquire_time = Some(now);
-        lease.spec.lease_transitions = Some(lease.spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
-    }
-    lease.spec.lease_duration_seconds = Some(timing.lease_seconds);
-    lease.spec.renew_time = Some(now);
-    lease
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const TIMING: Timing = Timing { lease_seconds: 40 };
-
-    #[test]
-    fn only_a_new_holder_starts_a_term() {
-        let (early, late) = (MicroTime::default(), MicroTime::now());
-        let renewed = claim(claim(Lease::default(), "a", TIMING, early), "a", TIMING, late);
-        assert_eq!((renewed.spec.lease_transitions, renewed.spec.acquire_time), (Some(0), Some(early)));
-        assert_eq!(claim(renewed, "b", TIMING, late).spec.lease_transitions, Some(1));
-    }
-
-    #[test]
-    fn a_lease_protects_its_holder_for_its_own_duration() {
-        let lease = claim(Lease::default(), "a", TIMING, MicroTime::now());
-        assert_eq!([protection(&lease, "b").as_secs(), protection(&lease, "a").as_secs()], [40, 0]);
-        assert_eq!(protection(&Lease::default(), "b"), Duration::ZERO);
     }
 }

@@ -6,30 +6,44 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
+use crate::Backoff;
+
 const LEASE_SECONDS: RangeInclusive<i32> = 2..=3600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
     pub(super) lease_seconds: i32,
+    /// Whether the API server refuses the writes of a deposed leader, so that nothing rests on the leader's clock.
+    pub(super) is_fenced: bool,
 }
 
 impl Timing {
-    /// The rest of the Lease is the margin for writes that are still on their way.
-    pub(super) fn renew_deadline(self) -> Duration {
-        self.share(2, 3)
+    pub(super) const FENCED: Self = Self { lease_seconds: 2, is_fenced: true };
+    pub(super) const UNFENCED: Self = Self { lease_seconds: 15, is_fenced: false };
+
+    pub(super) fn lease(self) -> Duration {
+        self.share(1, 1)
     }
 
+    /// Without the fence, the rest of the Lease is the margin for writes that are still on their way. With it, a
+    /// leader may as well sit out a short outage, since it will hear of a successor.
+    pub(super) fn renew_deadline(self) -> Duration {
+        if self.is_fenced { self.lease().max(Self::UNFENCED.renew_deadline()) } else { self.share(2, 3) }
+    }
+
+    /// Renewals are most of what an idle control plane does. They must come before a standby's check, halfway through.
     pub(super) fn renew_every(self) -> Duration {
-        self.share(2, 15)
+        if self.is_fenced { self.share(2, 5) } else { self.share(2, 15) }
     }
 
     pub(super) fn retry_after(self) -> Duration {
         self.share(1, 30)
     }
 
-    /// Short enough to try another server before the deadline.
-    pub(super) fn request_timeout(self) -> Duration {
-        self.share(4, 15)
+    /// Short enough to try another server before the Lease runs out. It then grows, in case all of them are slow.
+    pub(super) fn request_timeout(self, failures: u32) -> Duration {
+        let first = self.share(4, 15);
+        Backoff { first, longest: first.max(self.renew_deadline() / 4) }.after(failures.saturating_add(1))
     }
 
     fn share(self, numerator: u32, denominator: u32) -> Duration {
@@ -43,7 +57,9 @@ impl FromStr for Timing {
     fn from_str(text: &str) -> Result<Self, String> {
         let whole = text.parse::<SignedDuration>().ok().filter(|duration| duration.subsec_nanos() == 0);
         match whole.and_then(|duration| i32::try_from(duration.as_secs()).ok()) {
-            Some(lease_seconds) if LEASE_SECONDS.contains(&lease_seconds) => Ok(Self { lease_seconds }),
+            Some(lease_seconds) if LEASE_SECONDS.contains(&lease_seconds) => {
+                Ok(Self { lease_seconds, is_fenced: false })
+            }
             _ => Err(format!("give whole seconds from {}s to {}s", LEASE_SECONDS.start(), LEASE_SECONDS.end())),
         }
     }
@@ -60,8 +76,14 @@ mod tests {
     }
 
     #[test]
+    fn a_fenced_leader_grows_patient_with_slow_servers() {
+        let timeouts = [0, 1, 2, 3, 9].map(|failures| Timing::FENCED.request_timeout(failures).as_millis());
+        assert_eq!(timeouts, [533, 1066, 2133, 2500, 2500]);
+    }
+
+    #[test]
     fn a_duration_is_whole_seconds_within_limits() {
-        assert_eq!("1m30s".parse(), Ok(Timing { lease_seconds: 90 }));
+        assert_eq!("1m30s".parse(), Ok(Timing { lease_seconds: 90, is_fenced: false }));
         for text in ["", "15", "1s", "-5s", "2500ms", "2h"] {
             assert_eq!(text.parse::<Timing>().unwrap_err(), "give whole seconds from 2s to 3600s", "{text}");
         }

@@ -3,8 +3,9 @@
 use clap::Parser;
 use http::StatusCode;
 use keelson_api::coordination::Lease;
+use keelson_api::fence::{self, Term};
 use keelson_api::wire;
-use keelson_client::{Client, Election, ElectionFlags, Key};
+use keelson_client::{Client, Election, ElectionFlags, Key, Server};
 use keelson_process::Process;
 use serde_json::json;
 use tokio::join;
@@ -41,9 +42,13 @@ async fn assert_cannot_write(client: &Client) {
 impl Leader {
     /// It takes over from one who has fallen silent.
     async fn elect(lease_duration: &str) -> Self {
-        let (mut server, process) = (Scripted::start().await, Process::default());
-        let flags = Args::parse_from(["test", "--leader-elect-lease-duration", lease_duration]).election;
-        let election = Election::new(&process, client(&[&server.url]), Key::new("shop", "test"), &flags);
+        Self::among(Scripted::start().await, &[], &["--leader-elect-lease-duration", lease_duration]).await
+    }
+
+    async fn among(mut server: Scripted, others: &[&Server], flags: &[&str]) -> Self {
+        let (process, flags) = (Process::default(), Args::parse_from([&["test"], flags].concat()).election);
+        let servers = [&[&server.url], others].concat();
+        let election = Election::new(&process, client(&servers), Key::new("shop", "test"), &flags);
         let client = election.client();
         assert_cannot_write(&client).await;
 
@@ -55,7 +60,9 @@ impl Leader {
         tokio::spawn(async move { election.run(lead).await });
         let silent = json!({"holderIdentity": "silent", "leaseDurationSeconds": 1, "leaseTransitions": 4});
         let held = json!({"metadata": {"namespace": "shop", "name": "test", "resourceVersion": "1"}, "spec": silent});
-        server.expect(LIST).await.answer(list(1, &[held]));
+        server.expect(LIST).await.answer(list(1, std::slice::from_ref(&held)));
+        // No claim comes until a read has shown that the silence is not the store's.
+        server.expect(READ).await.answer(held);
         let call = server.expect("PUT").await;
         let claim = lease(&call);
         call.echo();
@@ -100,4 +107,31 @@ async fn a_leader_that_finds_another_in_its_place_stands_by() {
 #[tokio::test]
 async fn a_leader_whose_renewals_go_unanswered_stands_by() {
     Leader::elect("6s").await.assert_stands_by().await;
+}
+
+#[tokio::test]
+async fn the_lease_is_short_and_writes_name_the_term_only_with_the_fence() {
+    for (enforced, wanted, seconds) in [(true, "true", 2), (false, "true", 15), (true, "false", 15)] {
+        let mut leader =
+            Leader::among(Scripted::with_fence(enforced).await, &[], &["--leader-elect-fence", wanted]).await;
+        assert_eq!(leader.claim.spec.lease_duration_seconds, Some(seconds));
+        let (api, prices) = (leader.client.api(), prices());
+        let (_, named) =
+            join!(api.create(&prices), async { leader.server.expect("POST").await.headers.remove(fence::HEADER) });
+        let term = (wanted == "true").then(|| Term::of(&leader.claim).to_header());
+        assert_eq!(named.map(|named| named.to_str().unwrap().to_owned()), term);
+    }
+}
+
+#[tokio::test]
+async fn the_lease_grows_before_a_server_without_the_fence_gets_a_write() {
+    let mut plain = Scripted::start().await;
+    let mut leader = Leader::among(Scripted::with_fence(true).await, &[&plain.url], &[]).await;
+    leader.server.expect("PUT").await.refuse(StatusCode::SERVICE_UNAVAILABLE);
+    let read = plain.expect(READ).await;
+    let refused = leader.client.api().create(&prices()).await.unwrap_err();
+    assert!(!refused.may_have_applied(), "{refused}");
+
+    read.respond(wire::encode(&leader.claim));
+    assert_eq!(lease(&plain.expect("PUT").await).spec.lease_duration_seconds, Some(15));
 }

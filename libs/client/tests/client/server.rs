@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::routing::get;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
+use keelson_api::fence;
 use keelson_client::{Client, Config, Server};
 use keelson_pki::{Authority, ClientAuth, KeyPair, Pem, ServerTls, Subject};
 use keelson_process::{CancellationToken, Listener};
@@ -55,6 +57,11 @@ pub struct Call {
 
 impl Scripted {
     pub async fn start() -> Self {
+        Self::with_fence(false).await
+    }
+
+    /// It answers the question about the fence by itself.
+    pub async fn with_fence(enforced: bool) -> Self {
         let issued = AUTHORITY.issue(&Subject::server("server", ["127.0.0.1"])).unwrap();
         let credential = KeyPair { certificate: pem(&issued.certificate), key: pem(&issued.key) };
         let tls = ServerTls::new(credential, pem(AUTHORITY.certificate_pem()), ClientAuth::Optional).unwrap();
@@ -68,7 +75,9 @@ impl Scripted {
             _ = calls.send(Call { line, headers: head.headers, body, reply });
             answer.await.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR.into_response())
         };
-        tokio::spawn(listener.serve(Router::new().fallback(hand_over), CancellationToken::new()));
+        let acknowledgement = AppendHeaders(enforced.then_some((fence::HEADER, fence::ENFORCED)));
+        let routes = Router::new().route("/livez", get(move || async move { acknowledgement }));
+        tokio::spawn(listener.serve(routes.fallback(hand_over), CancellationToken::new()));
         Self { url, arriving, waiting: Vec::new() }
     }
 
