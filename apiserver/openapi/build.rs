@@ -19,7 +19,7 @@ fn main() -> io::Result<()> {
         authorization: LocalSubjectAccessReview SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview;
         autoscaling: Scale;
         coordination: Lease;
-        core: Binding ConfigMap Event Namespace Node Pod Secret ServiceAccount;
+        core: Binding ConfigMap Event Namespace Node Pod ReplicationController Secret ServiceAccount;
         events: Event;
         meta: DeleteOptions ListMeta Status;
         rbac: ClusterRole ClusterRoleBinding Role RoleBinding;

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use keelson_client::{Caches, Client, Key, Queue, Subscription};
+use keelson_api::core::Pod;
+use keelson_client::{Caches, Client, Index, Key, Queue, Subscription};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use tracing::Instrument;
@@ -29,6 +30,10 @@ pub struct Context {
 impl Context {
     pub fn acting_as(&self, service_account: &str) -> Client {
         self.client.as_service_account(Key::new("kube-system", service_account))
+    }
+
+    pub fn pods_by_node(&self) -> Index<Pod> {
+        self.caches.of::<Pod>().index("node", |pod| vec![pod.spec.node_name.clone()])
     }
 }
 

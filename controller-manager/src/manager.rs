@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use keelson_api::apps::ReplicaSet;
+use keelson_api::core::ReplicationController;
 use keelson_client::{Caches, Election, Key};
 use keelson_process::Process;
 use tokio::task::JoinSet;
@@ -12,7 +14,9 @@ use crate::deployment::Deployments;
 use crate::garbage::GarbageCollector;
 use crate::inventory::Inventory;
 use crate::namespace::Namespaces;
+use crate::node_lifecycle::NodeLifecycle;
 use crate::node_taints::NodeTaints;
+use crate::pod_collector::PodCollector;
 use crate::pod_ranges::{PodRanges, Pool};
 use crate::replica_set::ReplicaSets;
 use crate::root_ca::RootCa;
@@ -23,14 +27,17 @@ use crate::{Args, PROGRAM};
 const DEFAULT_PORT: u16 = 10257;
 const LEASE: &str = "kube-controller-manager";
 
-fn controllers(args: &Args, context: &Context) -> anyhow::Result<Vec<Arc<dyn Runnable>>> {
+fn controllers(args: &Args, context: &Context, process: &Process) -> anyhow::Result<Vec<Arc<dyn Runnable>>> {
     let mut all: Vec<Arc<dyn Runnable>> = vec![
         Arc::new(Deployments::new(context)),
-        Arc::new(ReplicaSets::new(context)),
+        Arc::new(ReplicaSets::<ReplicaSet>::new(context)),
+        Arc::new(ReplicaSets::<ReplicationController>::new(context)),
         Arc::new(GarbageCollector::new(context)),
         Arc::new(Namespaces::new(context)),
         Arc::new(DefaultAccounts::new(context)),
         Arc::new(RootCa::new(context, &args.root_ca_file)?),
+        Arc::new(NodeLifecycle::new(context, process)),
+        Arc::new(PodCollector::new(context)),
         Arc::new(NodeTaints::new(context)),
         Arc::new(TaintEviction::new(context)),
         Arc::new(Aggregation::new(context)),
@@ -46,7 +53,7 @@ pub async fn run(args: &Args, process: Process) -> anyhow::Result<()> {
         Election::new(&process, args.client.client(PROGRAM)?, Key::new("kube-system", LEASE), &args.election);
     let client = election.client();
     let context = Context { caches: Caches::new(client.clone()), inventory: Inventory::start(&client), client };
-    let controllers = controllers(args, &context)?;
+    let controllers = controllers(args, &context, &process)?;
     let listener = args.serving.bind(DEFAULT_PORT).await?;
 
     let reconciles = process.register("controller_reconciles", "Reconciliations of one key", Reconciles::default());

@@ -2,7 +2,7 @@
 
 use keelson_api::core::{Node, Taint};
 use keelson_api::{Message, Time};
-use keelson_client::{Api, Cache, Key, Patch, Queue, ResultExt, Subscription};
+use keelson_client::{Api, Cache, Key, Patch, Queue, Result, ResultExt, Subscription};
 use serde_json::{Value, json};
 
 use crate::controller::{Context, Controller, Outcome};
@@ -38,6 +38,13 @@ fn plan(node: &Node, now: Time) -> Vec<Taint> {
     taints
 }
 
+/// Fails if the node has changed since.
+pub async fn write_taints(nodes: &Cache<Node>, api: &Api<Node>, node: &Node, taints: &[Taint]) -> Result<()> {
+    let taints: Value = taints.iter().map(Message::to_value).collect();
+    let patch = json!({"metadata": {"resourceVersion": node.metadata.resource_version}, "spec": {"taints": taints}});
+    nodes.settle(api.patch(&Key::of(node), &Patch::Merge(patch)).await).await.map(drop)
+}
+
 pub struct NodeTaints {
     nodes: Cache<Node>,
     api: Api<Node>,
@@ -62,10 +69,7 @@ impl Controller for NodeTaints {
         let Some(node) = self.nodes.get(key) else { return Ok(None) };
         let taints = plan(&node, Time::now());
         if taints != node.spec.taints {
-            let taints: Value = taints.iter().map(Message::to_value).collect();
-            let patch =
-                json!({"metadata": {"resourceVersion": node.metadata.resource_version}, "spec": {"taints": taints}});
-            self.nodes.settle(self.api.patch(key, &Patch::Merge(patch)).await).await.optional()?;
+            write_taints(&self.nodes, &self.api, &node, &taints).await.optional()?;
         }
         Ok(None)
     }

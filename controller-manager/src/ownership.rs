@@ -1,5 +1,6 @@
 //! Which objects a workload controls: it adopts the strays that its selector matches, and releases what it no longer does.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -10,7 +11,7 @@ use serde_json::json;
 
 /// A workload whose selector says what it controls.
 pub trait Owner: Resource {
-    fn selector(&self) -> Option<&LabelSelector>;
+    fn selector(&self) -> Option<Cow<'_, LabelSelector>>;
 }
 
 /// The key of the controller of an object, if that is an `O`.
@@ -70,7 +71,7 @@ impl<D: Resource> Dependents<D> {
             if metadata.controller().is_some() {
                 return Vec::from_iter(controller_key::<O>(metadata));
             }
-            let might_match = |selector: &LabelSelector| {
+            let might_match = |selector: Cow<LabelSelector>| {
                 selector.match_labels.iter().all(|(key, value)| metadata.labels.get(key) == Some(value))
             };
             let nearby = owners.in_namespace(&metadata.namespace);
@@ -91,7 +92,7 @@ impl<D: Resource> Dependents<D> {
         wanted: fn(&D) -> bool,
     ) -> anyhow::Result<Vec<Arc<D>>> {
         let metadata = owner.metadata();
-        let selector = Selector::try_from(owner.selector().context("it has no selector")?)?;
+        let selector = Selector::try_from(&*owner.selector().context("it has no selector")?)?;
         let strays = self.by_controller.get(&place(&metadata.namespace, "")).into_iter().filter(|stray| wanted(stray));
         let (mut kept, mut confirmed) = (Vec::new(), false);
         for object in self.of(metadata).into_iter().chain(strays) {

@@ -96,7 +96,7 @@ impl TaintEviction {
         let (client, pods) = (context.acting_as("node-controller"), context.caches.of::<Pod>());
         Self {
             nodes: context.caches.of(),
-            pods_by_node: pods.index("node", |pod| vec![pod.spec.node_name.clone()]),
+            pods_by_node: context.pods_by_node(),
             pods,
             exposures: Mutex::default(),
             api: client.api(),

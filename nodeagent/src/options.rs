@@ -24,7 +24,7 @@ pub struct Options {
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
     pub node_labels: Vec<(String, String)>,
     /// How long the node may be silent before it counts as lost. It renews its Lease four times as often
-    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     pub node_lease_duration_seconds: u16,
     /// The runtime's CRI socket
     #[arg(long, value_name = "unix:///PATH", default_value = "unix:///run/containerd/containerd.sock")]

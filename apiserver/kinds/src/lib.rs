@@ -12,6 +12,7 @@ mod namespace;
 mod node;
 mod pod;
 mod rbac;
+mod replication_controller;
 mod scale;
 mod service_account;
 mod strategy;
@@ -35,6 +36,7 @@ pub fn stored() -> Vec<Arc<dyn Kind>> {
         erase::<namespace::Namespaces>(),
         erase::<node::Nodes>(),
         erase::<pod::Pods>(),
+        erase::<replication_controller::ReplicationControllers>(),
         erase::<config::Secrets>(),
         erase::<service_account::ServiceAccounts>(),
         erase::<workload::Deployments>(),

@@ -1,5 +1,6 @@
 //! The `scale` subresource: one form for the size of any workload.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::{Kind, Strategy, View};
 
 pub(crate) trait Scalable: Resource {
     /// The replicas that are wanted, those that exist, and what selects them.
-    fn size(&self) -> (Option<i32>, i32, Option<&LabelSelector>);
+    fn size(&self) -> (Option<i32>, i32, Option<Cow<'_, LabelSelector>>);
     fn resize(&mut self, replicas: i32);
 }
 
@@ -48,7 +49,7 @@ impl<T: Scalable> View for ScaleOf<T> {
 
     fn show(&self, stored: &dyn Object) -> Box<dyn Object> {
         let (wanted, existing, selector) = typed::<T>(stored).size();
-        let selector = selector.and_then(|selector| Selector::try_from(selector).ok()).unwrap_or_default();
+        let selector = selector.and_then(|selector| Selector::try_from(&*selector).ok()).unwrap_or_default();
         let parent = stored.metadata();
         Box::new(Scale {
             metadata: ObjectMeta {

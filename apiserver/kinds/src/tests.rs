@@ -43,6 +43,13 @@ fn deployment(spec: &str) -> String {
 fn a_new_object_is_judged_field_by_field() {
     let cases = [
         ("Pod", pod("", ""), ""),
+        ("ReplicationController", deployment("").replace("selector: {matchLabels: {app: web}},", ""), ""),
+        (
+            "ReplicationController",
+            deployment("").replace("{matchLabels: {app: web}}", "{app: db}"),
+            "spec.template.metadata.labels Invalid",
+        ),
+        ("ReplicationController", String::new(), "spec.selector Required, spec.template Required"),
         ("Pod", format!("metadata: {{name: Bad_Name}}, {}", pod("", "")), "metadata.name Invalid"),
         ("Pod", String::new(), "spec.containers Required"),
         (

@@ -1,5 +1,6 @@
 //! Deployments and ReplicaSets.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -22,8 +23,8 @@ const SELECTOR: Column = Column::text("Selector", "The labels of its pods.").wid
 macro_rules! scalable {
     ($($object:ty),*) => {$(
         impl Scalable for $object {
-            fn size(&self) -> (Option<i32>, i32, Option<&LabelSelector>) {
-                (self.spec.replicas, self.status.replicas, self.spec.selector.as_deref())
+            fn size(&self) -> (Option<i32>, i32, Option<Cow<'_, LabelSelector>>) {
+                (self.spec.replicas, self.status.replicas, self.spec.selector.as_deref().map(Cow::Borrowed))
             }
 
             fn resize(&mut self, replicas: i32) {
@@ -200,7 +201,10 @@ fn validate_pods(selector: Option<&LabelSelector>, template: &PodTemplateSpec, a
         }
         Some(selector) => metadata::selector(selector, at.field("selector")),
     }
-    let at = at.field("template");
+    validate_template(selector, template, at.field("template"));
+}
+
+pub(crate) fn validate_template(selector: Option<&LabelSelector>, template: &PodTemplateSpec, at: At<'_>) {
     let labels = &template.metadata.labels;
     if selector.is_none_or(|selector| Selector::try_from(selector).is_ok_and(|selector| !selector.matches(labels))) {
         at.field("metadata.labels").invalid(labels, "`selector` does not match template `labels`");
@@ -213,7 +217,7 @@ fn validate_pods(selector: Option<&LabelSelector>, template: &PodTemplateSpec, a
 }
 
 fn validate_same_selector<T: Scalable>(new: &T, old: &T, at: At<'_>) {
-    let selector = |workload: &T| workload.size().2.cloned().unwrap_or_default();
+    let selector = |workload: &T| workload.size().2.map(Cow::into_owned).unwrap_or_default();
     at.field("spec.selector").immutable(selector(new), selector(old));
 }
 
@@ -243,7 +247,7 @@ fn validate_strategy(strategy: &DeploymentStrategy, at: At<'_>) {
     }
 }
 
-fn validate_counts(replicas: i32, ready: i32, available: i32, other: (&str, i32), at: At<'_>) {
+pub(crate) fn validate_counts(replicas: i32, ready: i32, available: i32, other: (&str, i32), at: At<'_>) {
     at.field("replicas").not_negative(replicas);
     for (field, count) in [other, ("readyReplicas", ready), ("availableReplicas", available)] {
         at.field(field).not_negative(count);
@@ -256,7 +260,7 @@ fn validate_counts(replicas: i32, ready: i32, available: i32, other: (&str, i32)
     }
 }
 
-fn wide_cells(selector: Option<&LabelSelector>, template: &PodTemplateSpec) -> Vec<Value> {
+pub(crate) fn wide_cells(selector: Option<&LabelSelector>, template: &PodTemplateSpec) -> Vec<Value> {
     let joined = |part: fn(&Container) -> &str| template.spec.containers.iter().map(part).collect::<Vec<_>>().join(",");
     let selector = selector.and_then(|selector| Selector::try_from(selector).ok()).unwrap_or_default();
     cells![joined(|container| &container.name), joined(|container| &container.image), or_none(&selector.to_string())]

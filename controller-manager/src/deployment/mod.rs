@@ -8,6 +8,8 @@ mod status;
 mod tests;
 
 use anyhow::ensure;
+use std::borrow::Cow;
+
 use keelson_api::apps::{Deployment, ReplicaSet};
 use keelson_api::core::Pod;
 use keelson_api::meta::LabelSelector;
@@ -21,8 +23,8 @@ use crate::ownership::{Dependents, Owner, controller_key};
 const ACCOUNT: &str = "deployment-controller";
 
 impl Owner for Deployment {
-    fn selector(&self) -> Option<&LabelSelector> {
-        self.spec.selector.as_deref()
+    fn selector(&self) -> Option<Cow<'_, LabelSelector>> {
+        self.spec.selector.as_deref().map(Cow::Borrowed)
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelson_api::Time;
 use keelson_api::apps::ReplicaSet;
 use keelson_api::core::Pod;
-use keelson_api::meta::ObjectMeta;
-use keelson_api::{Resource, Time};
+use keelson_api::meta::{ObjectMeta, OwnerReference};
 use keelson_client::Backoff;
 
 use super::status::{is_available, ready_since};
@@ -82,7 +82,7 @@ fn sort_least_useful_first(pods: &mut [Arc<Pod>], min_ready_seconds: i32, now: T
     pods.sort_by_cached_key(|pod| (health(pod), Reverse(crowding[&pod.metadata.name])));
 }
 
-pub fn new_pod(set: &ReplicaSet) -> Pod {
+pub fn new_pod(set: &ReplicaSet, owner: OwnerReference) -> Pod {
     let template = set.spec.template.clone();
     let metadata = ObjectMeta {
         namespace: set.metadata.namespace.clone(),
@@ -90,7 +90,7 @@ pub fn new_pod(set: &ReplicaSet) -> Pod {
         labels: template.metadata.labels,
         annotations: template.metadata.annotations,
         finalizers: template.metadata.finalizers,
-        owner_references: vec![set.controller_reference()],
+        owner_references: vec![owner],
         ..ObjectMeta::default()
     };
     Pod { metadata, spec: template.spec, ..Pod::default() }

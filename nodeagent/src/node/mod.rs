@@ -17,7 +17,7 @@ pub use machine::Machine;
 use serde_json::json;
 use status::Report;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::agent::{Agent, RETRY, pause, persist};
 
@@ -114,7 +114,8 @@ pub async fn renew_lease(agent: &Agent) {
             match renew(agent, &api, &node, held.take()).await {
                 Ok(lease) => (held, failures) = (Some(lease), 0),
                 Err(error) => {
-                    pause("renew the node's Lease", &error, &mut failures).await;
+                    // After an outage there is little time to spare, so the pause does not grow far.
+                    _ = timeout(period / 4, pause("renew the node's Lease", &error, &mut failures)).await;
                     continue;
                 }
             }
