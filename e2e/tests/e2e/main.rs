@@ -4,6 +4,8 @@ mod api;
 mod cli;
 mod controllers;
 mod failover;
+mod fence;
+mod lost_nodes;
 mod node;
 mod outside;
 mod scheduling;
