@@ -1,14 +1,18 @@
 //! `keelson`: runs labs, which are whole clusters on one Linux machine.
 //!
-//! `commands` has a file for each verb, `lab` describes a lab and builds its parts, `system` wraps Linux, and
-//! `internal` holds the two helpers that run inside a lab.
+//! `commands` has a file for each verb, `lab` describes a lab and builds its parts, `fault` breaks one, `chaos` judges
+//! how it takes that, `system` wraps Linux, and `internal` holds the helpers that run inside a lab.
 //!
 //! Invariants:
 //! - Components are driven only through their flags and their public APIs.
 //! - A lab's record is written before anything else is made, and all that is made is named after it. So `down`
 //!   works from any state.
+//! - Whoever starts or ends a lab's processes holds its lock, the supervisor too.
+//! - A fault is in the ledger before it takes effect, and leaves it only once it is healed.
 
+mod chaos;
 mod commands;
+mod fault;
 mod internal;
 mod lab;
 mod system;
@@ -17,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{down, exec, image, pids, status, up};
+use crate::commands::{down, exec, image, logs, node, pids, power, status, store, up};
 
 #[derive(Parser)]
 #[command(name = "keelson", version, about = "Runs Kubernetes clusters on this machine")]
@@ -32,13 +36,27 @@ enum Verb {
     Up(up::Args),
     /// Run a command where it reaches the lab's API, nodes and pods
     Exec(exec::Args),
-    /// Show each process's health, who leads, and the nodes
-    Status(lab::Choice),
+    /// Show each process's health, who leads, and how far each store member lags
+    Status(status::Args),
+    /// Show a process's log
+    Logs(logs::Args),
     /// Print the name and pid of each running process
-    Pids(lab::Choice),
+    Pids(lab::AnyChoice),
+    /// Add or remove a node
+    Node(node::Args),
+    /// Back up, restore or repair the store
+    Store(store::Args),
+    /// Break something, or heal it
+    Fault(commands::fault::Args),
+    /// Run a workload under a schedule of faults, and judge the outcome
+    Chaos(commands::chaos::Args),
     /// Manage the nodes' images
     #[command(subcommand)]
     Image(image::Verb),
+    /// End a lab's processes, and keep its data
+    Stop(lab::Choice),
+    /// Run a lab again, after `stop` or a reboot
+    Start(lab::Choice),
     /// Stop a lab and remove all that `up` made
     Down(lab::Choice),
     #[command(subcommand, hide = true)]
@@ -49,7 +67,14 @@ fn main() -> ExitCode {
     let outcome = match Args::parse().verb {
         Verb::Up(args) => up::run(args),
         Verb::Exec(args) => exec::run(args).map(|never| match never {}),
-        Verb::Status(choice) => status::run(&choice),
+        Verb::Status(args) => status::run(args),
+        Verb::Logs(args) => logs::run(args),
+        Verb::Node(args) => node::run(args),
+        Verb::Store(args) => store::run(args),
+        Verb::Fault(args) => commands::fault::run(args),
+        Verb::Chaos(args) => commands::chaos::run(args),
+        Verb::Stop(choice) => power::stop(&choice),
+        Verb::Start(choice) => power::start(&choice),
         Verb::Pids(choice) => pids::run(&choice),
         Verb::Image(verb) => image::run(verb),
         Verb::Down(choice) => down::run(&choice),

@@ -128,7 +128,7 @@ pub fn restore(backup: &Path, place: &Place) -> anyhow::Result<String> {
     store.skip_revisions(SKIPPED_REVISIONS);
     let start = store.revision();
     charter.found(&folder, store)?;
-    Ok(format!("Restored {keys} keys of revision {revision} to {path}. The new cluster starts at revision {start}."))
+    Ok(format!("Restored {keys} keys of revision {revision}. The new cluster starts at revision {start}."))
 }
 
 /// Returns a report for the operator.

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use crate::lab::layout::Host;
+use crate::lab::programs::{Program, Role};
 use crate::lab::{Choice, Lab, network};
-use crate::system::{cgroups, retry};
+use crate::system::{self, cgroups, retry};
 
 /// Killed containers leave their cgroups, and stop writing, a moment after their node's init has gone.
-const SETTLE_LIMIT: Duration = Duration::from_secs(60);
+pub const SETTLE_LIMIT: Duration = Duration::from_secs(60);
 
 pub fn run(choice: &Choice) -> Result<()> {
     let folder = choice.folder()?;
@@ -19,16 +21,27 @@ pub fn run(choice: &Choice) -> Result<()> {
     if let Some(lab) = choice.read()? {
         dismantle(&lab, &[])?;
     }
-    std::fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
+    system::remove(&folder)?;
     super::print(&format!("Removed the lab {}.\n", choice.name))
 }
 
 /// Removes whichever parts of a lab exist, but for the `kept` files. It is safe to repeat.
 pub fn dismantle(lab: &Lab, kept: &[&str]) -> Result<()> {
-    lab.kill_all()?;
-    for host in lab.layout.shape.node_hosts() {
-        retry(SETTLE_LIMIT, || cgroups::remove(&lab.system_name(host)))?;
-    }
-    network::remove(lab)?;
+    halt(lab)?;
     retry(SETTLE_LIMIT, || lab.remove_files(kept))
+}
+
+/// Leaves nothing of a lab but its files.
+pub fn halt(lab: &Lab) -> Result<()> {
+    // First, so that the machine collects the processes that it has started.
+    lab.kill(&[Program::SUPERVISOR])?;
+    power_off(lab, &Vec::from_iter(lab.layout.shape.hosts()))?;
+    network::remove(lab)
+}
+
+pub fn power_off(lab: &Lab, hosts: &[Host]) -> Result<()> {
+    let programs = hosts.iter().flat_map(|&host| host.programs().chain([Role::Delayer.on(host)]));
+    lab.kill(&Vec::from_iter(programs))?;
+    let mut nodes = hosts.iter().filter(|host| matches!(host, Host::Node(_)));
+    nodes.try_for_each(|&host| retry(SETTLE_LIMIT, || cgroups::remove(&lab.system_name(host))))
 }

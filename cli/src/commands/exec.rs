@@ -2,24 +2,26 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, exit};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
+use crate::lab::containers::Docker;
 use crate::lab::credentials::INNER_KUBECONFIG;
-use crate::lab::layout::HUB;
+use crate::lab::layout::{HUB, Host, Network};
 use crate::lab::processes::PROXY_VARIABLES;
-use crate::lab::{Choice, Lab, images};
+use crate::lab::programs::Role;
+use crate::lab::{AnyChoice, Lab, images};
 use crate::system::namespaces;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    lab: Choice,
+    lab: AnyChoice,
     /// Run on this node, with its files, processes and containerd
     #[arg(long)]
     node: Option<String>,
@@ -32,13 +34,19 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Infallible> {
     let lab = args.lab.open()?;
     let mut command = command(&lab, &args.command);
-    let error = match args.node {
+    let error = match args.node.map(|name| lab.layout.shape.node(&name)).transpose()? {
         None => {
             lab.enter_network(HUB)?;
             command.exec()
         }
+        Some(node) if lab.is_compose() => {
+            let mut docker = Command::new("docker");
+            docker.args(["exec", if std::io::stdin().is_terminal() { "-it" } else { "-i" }]);
+            docker.arg(format!("--env=CONTAINERD_NAMESPACE={}", images::NAMESPACE));
+            docker.arg(Docker(&lab).container(Role::Init.on(node))?).args(&args.command).exec()
+        }
         Some(node) => {
-            enter_node(&lab, &node)?;
+            enter_node(&lab, node)?;
             // Only a child can be in the node's PID namespace.
             match command.env("CONTAINERD_NAMESPACE", images::NAMESPACE).spawn() {
                 Ok(child) => exit(attend(child)?),
@@ -51,7 +59,8 @@ pub fn run(args: Args) -> Result<Infallible> {
     exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
-fn command(lab: &Lab, words: &[OsString]) -> Command {
+/// A command that finds the lab through its environment.
+pub fn command(lab: &Lab, words: &[OsString]) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).envs([
         ("KUBECONFIG", lab.path(INNER_KUBECONFIG)),
@@ -62,7 +71,7 @@ fn command(lab: &Lab, words: &[OsString]) -> Command {
         ("ETCDCTL_CERT", lab.certificate("store-client")),
         ("ETCDCTL_KEY", lab.key("store-client")),
     ]);
-    if lab.layout.shape.has_namespaces() {
+    if lab.layout.shape.network != Network::Loopback {
         // No proxy knows the way to the lab's addresses.
         for variable in PROXY_VARIABLES {
             command.env_remove(variable);
@@ -71,17 +80,11 @@ fn command(lab: &Lab, words: &[OsString]) -> Command {
     command
 }
 
-fn enter_node(lab: &Lab, name: &str) -> Result<()> {
-    let shape = lab.layout.shape;
-    let host = shape.node_hosts().find(|host| host.to_string() == name).with_context(|| {
-        let nodes: Vec<_> = shape.node_hosts().map(|host| host.to_string()).collect();
-        let nodes = if nodes.is_empty() { "none".into() } else { nodes.join(", ") };
-        format!("the lab {} has no node {name}; it has {nodes}", lab.name)
-    })?;
+fn enter_node(lab: &Lab, host: Host) -> Result<()> {
     let folder = std::env::current_dir();
     namespaces::enter_process(lab.init_pid(host)?)?;
     if folder.and_then(std::env::set_current_dir).is_err() {
-        eprintln!("keelson: {name} does not have the current folder; running in /");
+        eprintln!("keelson: {host} does not have the current folder; running in /");
     }
     Ok(())
 }

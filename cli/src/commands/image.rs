@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::commands::progress::{say, step};
-use crate::lab::programs::{Program, Role};
-use crate::lab::{Choice, images};
+use crate::lab::programs::Role;
+use crate::lab::{AnyChoice, images};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -18,7 +18,7 @@ pub enum Verb {
     /// Load images on every node that runs
     Import {
         #[command(flatten)]
-        lab: Choice,
+        lab: AnyChoice,
         /// OCI or Docker archives, plain or gzipped, as `docker save` writes
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
@@ -27,10 +27,10 @@ pub enum Verb {
 
 pub fn run(Verb::Import { lab, files }: Verb) -> Result<()> {
     let lab = lab.open()?;
-    ensure!(lab.layout.shape.nodes > 0, "the lab {} has no nodes to hold images", lab.name);
+    ensure!(!lab.layout.shape.nodes.is_empty(), "the lab {} has no nodes to hold images", lab.name);
     let mut hosts = Vec::new();
     for host in lab.layout.shape.node_hosts() {
-        match lab.pid(Program { role: Role::Containerd, host })? {
+        match lab.engine().pid(Role::Containerd.on(host))? {
             Some(_) => hosts.push(host),
             None => say(&format!("Leaving out {host}, whose containerd has exited.")),
         }

@@ -1,11 +1,18 @@
 //! A file for each verb.
 
+pub mod chaos;
 pub mod down;
 pub mod exec;
+pub mod fault;
 pub mod image;
+pub mod logs;
+pub mod node;
 pub mod pids;
-mod progress;
+pub mod power;
+pub mod progress;
+mod startup;
 pub mod status;
+pub mod store;
 pub mod up;
 
 use std::io::{ErrorKind, Write};

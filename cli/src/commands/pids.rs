@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use crate::lab::Choice;
+use crate::lab::AnyChoice;
 
-pub fn run(choice: &Choice) -> Result<()> {
+pub fn run(choice: &AnyChoice) -> Result<()> {
     let lab = choice.open()?;
     let mut lines = String::new();
     for program in lab.layout.shape.programs() {
-        lines.extend(lab.pid(program)?.map(|pid| format!("{} {pid}\n", program.name())));
+        lines.extend(lab.engine().pid(program)?.map(|pid| format!("{} {pid}\n", program.name())));
     }
     super::print(&lines)
 }

@@ -20,3 +20,7 @@ pub fn step(title: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
 pub fn say(line: &str) {
     let _nobody_listens = writeln!(std::io::stderr(), "{line}");
 }
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,8 +1,8 @@
 //! One address for all API servers, because a kubeconfig holds only one. It is also the door from the machine's
 //! loopback into the lab's network.
 //!
-//! TLS passes through untouched. A server is chosen by who answers the client's hello, not by who accepts the
-//! connection, which the kernel does even for a frozen process. So nothing needs to poll.
+//! TLS passes through untouched. When a client connects, the servers are asked whether they are ready, so nothing needs
+//! to poll. If none is, the one that answers the client's hello gets it: the kernel accepts even for a frozen process.
 
 use std::io;
 use std::net::SocketAddr;
@@ -12,13 +12,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use keelson_pki::{Pem, Protocol};
+use keelson_process::Connector;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::lab::Lab;
-use crate::lab::layout::{API_PORT, BALANCER_PORT, HUB};
+use crate::lab::inspect;
+use crate::lab::layout::{API_PORT, BALANCER_PORT, Host};
 
 /// For each listener. Further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 4_096;
@@ -26,6 +29,8 @@ const MAX_CONNECTIONS: usize = 4_096;
 const HEAD_START: Duration = Duration::from_millis(250);
 /// A client is dropped if it has not said hello, and been answered, by then.
 const HELLO_LIMIT: Duration = Duration::from_secs(10);
+/// For how long the last answer about readiness is believed, and how long the next may take.
+const READINESS_AGE: Duration = Duration::from_secs(1);
 /// Accepting fails while the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TLS_HANDSHAKE: u8 = 22;
@@ -34,18 +39,25 @@ struct Servers {
     addresses: Vec<SocketAddr>,
     /// The one that answered last is asked first.
     favourite: AtomicUsize,
+    connector: Connector,
+    /// When the favourite is next to be doubted.
+    review: Mutex<Instant>,
 }
 
-/// Runs in the hub's network. Its standard input is a socket that listens in the machine's.
-pub fn run(lab: &Lab) -> Result<()> {
+/// A socket that listens in the machine's network, handed down as standard input.
+pub fn inherited_port() -> Result<std::net::TcpListener> {
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
+/// Runs in the door's network.
+pub fn run(lab: &Lab, outer: std::net::TcpListener) -> Result<()> {
     let layout = &lab.layout;
     let addresses = layout.shape.control_hosts().map(|host| layout.socket(host, API_PORT)).collect();
-    let servers = Arc::new(Servers { addresses, favourite: AtomicUsize::new(0) });
-    let outer = std::net::TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let servers = Arc::new(Servers::new(addresses, Pem::file(lab.certificate("ca")))?);
     outer.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let outer = TcpListener::from_std(outer).context("only `keelson up` can start a balancer")?;
-        let address = layout.socket(HUB, BALANCER_PORT);
+        let address = layout.socket(Host::Door, BALANCER_PORT);
         let inner = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         tokio::join!(serve(outer, servers.clone()), serve(inner, servers));
         Ok(())
@@ -91,30 +103,49 @@ async fn read_hello(client: &mut TcpStream) -> io::Result<Vec<u8>> {
 }
 
 impl Servers {
-    async fn choose(&self, hello: &[u8]) -> io::Result<TcpStream> {
+    fn new(addresses: Vec<SocketAddr>, authority: Pem) -> Result<Self> {
+        let connector = Connector::new(keelson_pki::client_config(authority, None, Protocol::Http2)?);
+        Ok(Self { addresses, favourite: AtomicUsize::new(0), connector, review: Mutex::new(Instant::now()) })
+    }
+
+    async fn choose(&self, hello: &[u8]) -> Result<TcpStream> {
+        let mut review = self.review.lock().await;
+        if self.addresses.len() > 1 && *review <= Instant::now() {
+            let is_ready =
+                async |address| inspect::get(&self.connector, format!("https://{address}/readyz").parse()?).await;
+            let _none_is = timeout(READINESS_AGE, self.race(is_ready)).await;
+            *review = Instant::now() + READINESS_AGE;
+        }
+        drop(review);
+        self.race(|address| greet(address, hello)).await
+    }
+
+    /// The first attempt to succeed makes its server the favourite.
+    async fn race<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn(SocketAddr) -> F) -> Result<T> {
         let (count, first) = (self.addresses.len(), self.favourite.load(Ordering::Relaxed));
         let attempts = (0..count).map(|turn| {
+            let index = (first + turn) % count;
+            let attempt = attempt(self.addresses[index]);
             Box::pin(async move {
                 if turn > 0 {
                     sleep(HEAD_START * turn as u32).await;
                 }
-                let index = (first + turn) % count;
-                greet(self.addresses[index], hello).await.map(|stream| (index, stream))
+                attempt.await.map(|outcome| (index, outcome))
             })
         });
-        let ((index, stream), _slower) = futures::future::select_ok(attempts).await?;
+        let ((index, outcome), _slower) = futures::future::select_ok(attempts).await?;
         self.favourite.store(index, Ordering::Relaxed);
-        Ok(stream)
+        Ok(outcome)
     }
 }
 
 /// Returns once the server has begun to answer, and leaves the answer unread.
-async fn greet(address: SocketAddr, hello: &[u8]) -> io::Result<TcpStream> {
+async fn greet(address: SocketAddr, hello: &[u8]) -> Result<TcpStream> {
     let mut stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     stream.write_all(hello).await?;
     match stream.peek(&mut [0]).await? {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        0 => anyhow::bail!("{address} hung up"),
         _ => Ok(stream),
     }
 }
@@ -135,11 +166,13 @@ mod tests {
         dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let ((_frozen, frozen), (echo, alive), (door, front)) = (listen().await, listen().await, listen().await);
         tokio::spawn(async move {
-            let (mut reader, mut writer) = echo.accept().await.unwrap().0.into_split();
-            tokio::io::copy(&mut reader, &mut writer).await.unwrap();
+            loop {
+                let (mut reader, mut writer) = echo.accept().await.unwrap().0.into_split();
+                tokio::spawn(async move { tokio::io::copy(&mut reader, &mut writer).await });
+            }
         });
-        let servers =
-            Arc::new(Servers { addresses: vec![dead.local_addr().unwrap(), frozen, alive], favourite: 0.into() });
+        let authority = Pem::Data(keelson_pki::Authority::generate("test").unwrap().certificate_pem().into());
+        let servers = Arc::new(Servers::new(vec![dead.local_addr().unwrap(), frozen, alive], authority).unwrap());
         tokio::spawn(serve(door, servers.clone()));
 
         let sent = b"\x16\x03\x01\x00\x05hello, and what follows";

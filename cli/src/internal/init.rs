@@ -41,7 +41,7 @@ fn mount_own_files(lab: &Lab, host: Host) -> Result<()> {
     let needed = [Some(lab.folder.canonicalize()?), agent.parent().map(PathBuf::from)].into_iter().flatten();
     let covered = needed.filter(|folder| PRIVATE.iter().any(|private| folder.starts_with(private)));
     let kept = covered.map(|folder| Ok((File::open(&folder)?, folder))).collect::<Result<Vec<_>>>()?;
-    let own = File::open(node::folder(lab, host))?;
+    let own = File::open(lab.data_folder(host))?;
     let resolver = Path::new("/etc/resolv.conf").canonicalize();
 
     mount_new("tmpfs", "/run", Some("mode=755"))?;
@@ -66,16 +66,16 @@ fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-fn propagate(how: MsFlags) -> Result<()> {
+pub fn propagate(how: MsFlags) -> Result<()> {
     mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | how, None::<&str>)
         .context("cannot change how mounts propagate")
 }
 
-fn mount_new(kind: &str, target: &str, options: Option<&str>) -> Result<()> {
+pub fn mount_new(kind: &str, target: &str, options: Option<&str>) -> Result<()> {
     mount(Some(kind), target, Some(kind), MsFlags::MS_NOSUID, options).with_context(|| format!("cannot mount {target}"))
 }
 
-fn bind(source: &Path, target: &Path) -> Result<()> {
+pub fn bind(source: &Path, target: &Path) -> Result<()> {
     mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
         .with_context(|| format!("cannot mount {}", target.display()))
 }

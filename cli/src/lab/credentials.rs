@@ -1,11 +1,14 @@
 //! A lab's authorities, certificates and kubeconfigs.
 
+use std::fs::read_to_string;
+
 use anyhow::Result;
 use base64::Engine;
-use keelson_pki::{Authority, Issued, Subject};
+use keelson_pki::{Authority, Issued, Pem, Subject};
 
 use crate::lab::Lab;
-use crate::lab::layout::HUB;
+use crate::lab::layout::Host;
+use crate::lab::programs::Role;
 use crate::system::write_private;
 
 /// For the user's own shell.
@@ -70,34 +73,51 @@ fn for_cluster(lab: &Lab, authority: &Authority) -> Result<()> {
         let issued = authority.issue(&subject)?;
         save(lab, name, &issued).map(|()| issued)
     };
-    let config = |server: &str, user: &Issued| kubeconfig(&lab.name, server, authority.certificate_pem(), user);
-    let inner =
-        |name: &str, user: &Issued| write_private(lab.kubeconfig(name).as_ref(), config(&layout.api_url(), user));
-
     for host in layout.shape.control_hosts() {
-        let (name, address) = (host.to_string(), layout.address(host).to_string());
-        // The hub's address is the balancer's, which passes TLS through.
-        let hub = layout.address(HUB).to_string();
-        let names = API_NAMES.into_iter().chain([address.as_str()]).chain((host != HUB).then_some(hub.as_str()));
-        issue(&format!("apiserver-{}", host.number()), Subject::server("kube-apiserver", names))?;
-        issue(&name, Subject::server(&name, [&address]))?;
+        // The balancer passes TLS through.
+        let addresses = [host, Host::Door].map(|host| layout.address(host).to_string());
+        let names = API_NAMES.into_iter().chain(addresses.iter().map(String::as_str));
+        issue(&Role::ApiServer.on(host).name(), Subject::server("kube-apiserver", names))?;
+        for program in [Role::Scheduler.on(host), Role::ControllerManager.on(host)] {
+            issue(&program.name(), Subject::server(&program.name(), [program.address(layout)]))?;
+        }
     }
     issue("agent-client", Subject::client("kube-apiserver-kubelet-client").in_group("system:masters"))?;
     for role in ["scheduler", "controller-manager"] {
-        inner(role, &authority.issue(&Subject::client(&format!("system:kube-{role}")))?)?;
+        admit(lab, authority, role, &authority.issue(&Subject::client(&format!("system:kube-{role}")))?)?;
     }
-    for host in layout.shape.node_hosts() {
-        let name = host.to_string();
-        issue(&name, Subject::server(&name, [name.clone(), layout.address(host).to_string()]))?;
-        inner(&name, &authority.issue(&Subject::client(&format!("system:node:{name}")).in_group("system:nodes"))?)?;
-    }
+    layout.shape.node_hosts().try_for_each(|host| for_node(lab, authority, host))?;
 
-    let admin = issue("admin", Subject::client("admin").in_group("system:masters"))?;
-    inner("admin", &admin)?;
-    let outer = lab.folder.join(OUTER_KUBECONFIG);
-    write_private(&outer, config(&format!("https://{}", layout.front()), &admin))?;
+    admit(lab, authority, "admin", &issue("admin", Subject::client("admin").in_group("system:masters"))?)?;
+    write_outer_kubeconfig(lab)
+}
+
+pub fn write_outer_kubeconfig(lab: &Lab) -> Result<()> {
+    let admin =
+        Issued { certificate: read_to_string(lab.certificate("admin"))?, key: read_to_string(lab.key("admin"))? };
+    let (outer, front) = (lab.folder.join(OUTER_KUBECONFIG), format!("https://{}", lab.layout.front()));
+    write_private(&outer, kubeconfig(&lab.name, &front, &read_to_string(lab.certificate("ca"))?, &admin))?;
     let sudo_user = |variable| std::env::var(variable).ok().filter(|_| crate::system::is_root())?.parse().ok();
     Ok(std::os::unix::fs::chown(outer, sudo_user("SUDO_UID"), sudo_user("SUDO_GID"))?)
+}
+
+/// For a node that joins a lab later.
+pub fn add_node(lab: &Lab, host: Host) -> Result<()> {
+    for_node(lab, &Authority::load(&Pem::file(lab.certificate("ca")), &Pem::file(lab.key("ca")))?, host)
+}
+
+fn for_node(lab: &Lab, authority: &Authority, host: Host) -> Result<()> {
+    let name = host.to_string();
+    let server = Subject::server(&name, [name.clone(), lab.layout.address(host).to_string()]);
+    save(lab, &name, &authority.issue(&server)?)?;
+    let user = Subject::client(&format!("system:node:{name}")).in_group("system:nodes");
+    admit(lab, authority, &name, &authority.issue(&user)?)
+}
+
+/// Writes a kubeconfig for use inside the lab.
+fn admit(lab: &Lab, authority: &Authority, name: &str, user: &Issued) -> Result<()> {
+    let config = kubeconfig(&lab.name, &lab.layout.api_url(), authority.certificate_pem(), user);
+    write_private(lab.kubeconfig(name).as_ref(), config)
 }
 
 /// Holds its certificates, so that it can be copied or merged into another.

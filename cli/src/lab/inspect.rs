@@ -1,18 +1,18 @@
-//! Questions to a lab's running components, asked from the hub's network.
+//! Questions to a lab's running components, asked from its door.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Empty, Limited};
+use keelson_client::{Client, Config};
 use keelson_pki::{KeyPair, Pem, Protocol};
 use keelson_process::Connector;
-use keelson_proto_etcd::etcdserverpb::maintenance_client::MaintenanceClient;
-use keelson_proto_etcd::etcdserverpb::{StatusRequest, StatusResponse};
 use serde_json::Value;
+use tonic::transport::{Channel, Endpoint};
 
 use crate::lab::Lab;
-use crate::lab::layout::{HUB, Host, STORE_PORT};
+use crate::lab::layout::{API_PORT, Host, STORE_PORT};
 use crate::lab::programs::{Program, Role};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 pub struct Inspector<'a> {
-    lab: &'a Lab,
+    pub lab: &'a Lab,
     cluster: Connector,
     store: Connector,
 }
@@ -56,24 +56,34 @@ impl<'a> Inspector<'a> {
         Ok(serde_json::from_str(&self.run(get(&self.cluster, url))?)?)
     }
 
-    pub fn store_status(&self, host: Host) -> Result<StatusResponse> {
-        let endpoint =
-            tonic::transport::Endpoint::from_shared(format!("http://{}", self.lab.layout.socket(host, STORE_PORT)))?;
-        self.run(async {
-            let channel = endpoint.connect_with_connector(self.store.clone()).await?;
-            Ok(MaintenanceClient::new(channel).status(StatusRequest {}).await?.into_inner())
-        })
+    /// An administrator's client of these control planes' API servers. Use it within [`Self::run_for`].
+    pub fn client(&self, hosts: impl IntoIterator<Item = Host>) -> Result<Client> {
+        let mut config = Config::from_kubeconfig(self.lab.kubeconfig("admin").as_ref())?;
+        let server = |host| self.lab.layout.url(host, API_PORT).parse().map_err(anyhow::Error::msg);
+        config.servers = hosts.into_iter().map(server).collect::<Result<_>>()?;
+        Ok(Client::new(config, "keelson")?)
     }
 
-    fn run<T: Send>(&self, question: impl Future<Output = Result<T>> + Send) -> Result<T> {
-        self.lab.in_network(HUB, || {
+    /// Use it within [`Self::run`].
+    pub async fn connect_to_store(&self, host: Host) -> Result<Channel> {
+        let endpoint = Endpoint::from_shared(format!("http://{}", self.lab.layout.socket(host, STORE_PORT)))?;
+        let endpoint = endpoint.http2_keep_alive_interval(ANSWER_LIMIT);
+        Ok(endpoint.connect_with_connector(self.store.clone()).await?)
+    }
+
+    pub fn run<T: Send>(&self, question: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        self.run_for(ANSWER_LIMIT, question)
+    }
+
+    pub fn run_for<T: Send>(&self, limit: Duration, question: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        self.lab.in_network(Host::Door, || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(async { tokio::time::timeout(ANSWER_LIMIT, question).await.ok().context("no answer")? })
+            runtime.block_on(async { tokio::time::timeout(limit, question).await.ok().context("no answer")? })
         })
     }
 }
 
-async fn get(connector: &Connector, url: Uri) -> Result<String> {
+pub async fn get(connector: &Connector, url: Uri) -> Result<String> {
     let stream = connector.connect(&url).await?;
     let (mut sender, connection) =
         hyper::client::conn::http2::handshake(hyper_util::rt::TokioExecutor::new(), stream).await?;

@@ -1,13 +1,13 @@
 //! A lab's hosts and addresses, as plain data.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::value_parser;
 use serde::{Deserialize, Serialize};
 
+pub const MAX_NODES: u8 = 100;
 pub const POD_RANGE: &str = "10.244.0.0/16";
 /// The first control plane holds the switch that all hosts are plugged into. `exec` runs there.
 pub const HUB: Host = Host::Control(1);
@@ -21,28 +21,33 @@ const LOOPBACK_SHIFT: u16 = 20_000;
 /// Below the range from which Linux gives ports to outgoing connections.
 const FRONT_PORTS: std::ops::Range<u16> = 27_000..30_000;
 
-#[derive(Clone, Copy, Debug, clap::Args, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shape {
-    /// Worker nodes
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(0..=100))]
-    pub nodes: u8,
-    /// Store members
-    #[arg(long, value_name = "N", default_value = "1")]
-    #[arg(value_parser = PossibleValuesParser::new(["1", "3", "5"]).try_map(|text| text.parse::<u8>()))]
+    /// Their numbers. Removing one leaves a gap.
+    pub nodes: BTreeSet<u8>,
     pub stores: u8,
-    /// Control planes, each an API server, a scheduler and a controller manager
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=9))]
     pub control_planes: u8,
-    /// Leave the lab no route out
-    #[arg(long)]
-    pub isolated: bool,
+    pub network: Network,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Network {
+    /// Hosts are only addresses, and need no root.
+    Loopback,
+    Isolated,
+    Uplink,
+    /// Docker's, as `compose.yaml` lays it out.
+    Compose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Host {
     Store(u8),
     Control(u8),
     Node(u8),
+    /// Where the balancer and the lab's observers are. No fault cuts it off.
+    Door,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,37 +60,69 @@ pub struct Layout {
 }
 
 impl Shape {
-    /// Without namespaces, a lab is some processes on loopback addresses, and needs no root.
-    pub fn has_namespaces(self) -> bool {
-        self.nodes > 0 || self.isolated
+    pub fn has_namespaces(&self) -> bool {
+        matches!(self.network, Network::Isolated | Network::Uplink)
     }
 
-    pub fn has_uplink(self) -> bool {
-        self.has_namespaces() && !self.isolated
+    pub fn has_uplink(&self) -> bool {
+        self.network == Network::Uplink
     }
 
-    pub fn store_hosts(self) -> impl Iterator<Item = Host> {
+    pub fn store_hosts(&self) -> impl Iterator<Item = Host> {
         (1..=self.stores).map(Host::Store)
     }
 
-    pub fn control_hosts(self) -> impl Iterator<Item = Host> {
+    pub fn control_hosts(&self) -> impl Iterator<Item = Host> {
         (1..=self.control_planes).map(Host::Control)
     }
 
-    pub fn node_hosts(self) -> impl Iterator<Item = Host> {
-        (1..=self.nodes).map(Host::Node)
+    pub fn node_hosts(&self) -> impl Iterator<Item = Host> {
+        self.nodes.iter().copied().map(Host::Node)
     }
 
     /// The hub comes first.
-    pub fn hosts(self) -> impl Iterator<Item = Host> {
-        self.control_hosts().chain(self.store_hosts()).chain(self.node_hosts())
+    pub fn hosts(&self) -> impl Iterator<Item = Host> {
+        self.control_hosts().chain([Host::Door]).chain(self.store_hosts()).chain(self.node_hosts())
     }
+
+    pub fn node(&self, name: &str) -> Result<Host> {
+        named(name, "node", self.node_hosts())
+    }
+
+    pub fn store(&self, name: &str) -> Result<Host> {
+        named(name, "store member", self.store_hosts())
+    }
+}
+
+fn named(name: &str, kind: &str, hosts: impl Iterator<Item = Host>) -> Result<Host> {
+    let (hosts, names): (Vec<_>, Vec<_>) = hosts.map(|host| (host, host.to_string())).unzip();
+    names.iter().position(|each| each == name).map(|place| hosts[place]).with_context(|| {
+        let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+        format!("the lab has no {kind} {name}; it has {names}")
+    })
 }
 
 impl Host {
     pub fn number(self) -> u8 {
-        let (Self::Store(number) | Self::Control(number) | Self::Node(number)) = self;
-        number
+        match self {
+            Self::Store(number) | Self::Control(number) | Self::Node(number) => number,
+            Self::Door => 1,
+        }
+    }
+
+    /// The last byte of its addresses.
+    fn slot(self) -> u8 {
+        match self {
+            Self::Control(number) => number,
+            Self::Store(number) => 10 + number,
+            Self::Node(number) => 100 + number,
+            Self::Door => 254,
+        }
+    }
+
+    /// It is fixed, so that a rule can name a node together with its pods.
+    pub fn hardware_address(self) -> String {
+        format!("02:6b:65:65:6c:{:02x}", self.slot())
     }
 }
 
@@ -95,6 +132,7 @@ impl fmt::Display for Host {
             Self::Store(number) => write!(f, "store-{number}"),
             Self::Control(number) => write!(f, "control-{number}"),
             Self::Node(number) => write!(f, "node-{number}"),
+            Self::Door => write!(f, "door"),
         }
     }
 }
@@ -103,8 +141,8 @@ impl Layout {
     /// Picks an id and a port that nothing on this machine uses. The port comes open, so that no other lab takes it.
     pub fn choose(shape: Shape) -> Result<(Self, TcpListener)> {
         let attempt = |_| {
-            let layout =
-                Self { shape, id: rand::random_range(0x100..0xff00), front_port: rand::random_range(FRONT_PORTS) };
+            let (id, front_port) = (rand::random_range(0x100..0xff00), rand::random_range(FRONT_PORTS));
+            let layout = Self { shape: shape.clone(), id, front_port };
             let front = TcpListener::bind(layout.front()).ok()?;
             (shape.has_namespaces() || TcpListener::bind(layout.socket(HUB, API_PORT)).is_ok())
                 .then_some((layout, front))
@@ -113,17 +151,16 @@ impl Layout {
     }
 
     pub fn address(&self, host: Host) -> Ipv4Addr {
-        let last = match host {
-            Host::Control(number) => number,
-            Host::Store(number) => 10 + number,
-            Host::Node(number) => 100 + number,
-        };
         let [high, low] = self.id.to_be_bytes();
-        if self.shape.has_namespaces() { [10, 200, 0, last] } else { [127, high, low, last] }.into()
+        match self.shape.network {
+            Network::Loopback => [127, high, low, host.slot()].into(),
+            Network::Isolated | Network::Uplink => [10, 200, 0, host.slot()].into(),
+            Network::Compose => [10, 245, 0, host.slot()].into(),
+        }
     }
 
     pub fn socket(&self, host: Host, port: u16) -> SocketAddr {
-        (self.address(host), if self.shape.has_namespaces() { port } else { port + LOOPBACK_SHIFT }).into()
+        (self.address(host), if self.shape.network == Network::Loopback { port + LOOPBACK_SHIFT } else { port }).into()
     }
 
     pub fn url(&self, host: Host, port: u16) -> String {
@@ -136,7 +173,7 @@ impl Layout {
 
     /// Where a client inside the lab that takes only one address reaches the API.
     pub fn api_url(&self) -> String {
-        self.url(HUB, if self.shape.control_planes > 1 { BALANCER_PORT } else { API_PORT })
+        if self.shape.control_planes > 1 { self.url(Host::Door, BALANCER_PORT) } else { self.url(HUB, API_PORT) }
     }
 
     pub fn api_urls(&self) -> String {
@@ -149,25 +186,28 @@ impl Layout {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
+impl Layout {
+    pub fn example(stores: u8, control_planes: u8, nodes: u8, network: Network) -> Self {
+        let shape = Shape { nodes: (1..=nodes).collect(), stores, control_planes, network };
+        Self { shape, id: 0x0102, front_port: 27_000 }
+    }
+}
 
+#[cfg(test)]
+mod tests {
     use super::*;
 
     #[test]
     fn the_largest_lab_has_an_address_for_each_host() {
-        let shape = Shape { nodes: 100, stores: 5, control_planes: 9, isolated: false };
-        let layout = Layout { shape, id: 0x1234, front_port: 27_000 };
-        assert_eq!(shape.hosts().map(|host| layout.address(host)).collect::<HashSet<_>>().len(), 114);
-        assert_eq!(shape.hosts().next(), Some(HUB));
+        let layout = Layout::example(5, 9, MAX_NODES, Network::Uplink);
+        assert_eq!(layout.shape.hosts().map(|host| layout.address(host)).collect::<BTreeSet<_>>().len(), 115);
+        assert_eq!(layout.shape.hosts().next(), Some(HUB));
     }
 
     #[test]
-    fn a_lab_without_nodes_stays_on_loopback_unless_isolated() {
-        let shape = Shape { nodes: 0, stores: 1, control_planes: 2, isolated: false };
-        let mut layout = Layout { shape, id: 0x0102, front_port: 27_000 };
-        assert_eq!(layout.api_urls(), "https://127.1.2.1:26443,https://127.1.2.2:26443");
-        layout.shape.isolated = true;
-        assert_eq!(layout.api_urls(), "https://10.200.0.1:6443,https://10.200.0.2:6443");
+    fn ports_are_shifted_only_on_loopback() {
+        let urls = |network| Layout::example(1, 2, 0, network).api_urls();
+        assert_eq!(urls(Network::Loopback), "https://127.1.2.1:26443,https://127.1.2.2:26443");
+        assert_eq!(urls(Network::Isolated), "https://10.200.0.1:6443,https://10.200.0.2:6443");
     }
 }

@@ -8,26 +8,13 @@ use crate::lab::layout::{HUB, Host};
 use crate::lab::{Lab, uplink};
 use crate::system::{namespaces, tools};
 
+pub fn exists(lab: &Lab) -> bool {
+    lab.layout.shape.hosts().all(|host| namespaces::network_path(&lab.system_name(host)).exists())
+}
+
 pub fn create(lab: &Lab) -> Result<()> {
-    let (layout, hub) = (&lab.layout, lab.layout.address(HUB));
-    for host in layout.shape.hosts() {
-        tools::run("ip", &["netns", "add", &lab.system_name(host)]).context("cannot make a network namespace")?;
-        if host == HUB {
-            // Left to itself, a bridge changes its address as ports come and go.
-            ip(lab, HUB, "link add eth0 address 02:6b:65:65:6c:01 type bridge")?;
-        } else {
-            let other = lab.system_name(host);
-            ip(
-                lab,
-                HUB,
-                &format!("link add {host} type veth peer name eth0 netns {other}\nlink set {host} master eth0 up"),
-            )?;
-        }
-        ip(lab, host, &format!("link set lo up\naddress add {}/24 dev eth0\nlink set eth0 up", layout.address(host)))?;
-        if host != HUB && layout.shape.has_uplink() {
-            ip(lab, host, &format!("route add default via {hub}"))?;
-        }
-    }
+    let layout = &lab.layout;
+    layout.shape.hosts().try_for_each(|host| plug_in(lab, host))?;
     lab.in_network(HUB, || {
         // The bridge stands for a plain switch, which neither filters nor translates.
         let filtering = Path::new("/proc/sys/net/bridge/bridge-nf-call-iptables");
@@ -36,20 +23,48 @@ pub fn create(lab: &Lab) -> Result<()> {
     if layout.shape.has_uplink() { uplink::create(lab) } else { Ok(()) }
 }
 
-/// Lets the control planes, and so `exec`, reach a node's pods. Between nodes, the agents see to that.
+pub fn plug_in(lab: &Lab, host: Host) -> Result<()> {
+    let (layout, name, hardware) = (&lab.layout, lab.system_name(host), host.hardware_address());
+    tools::run("ip", &["netns", "add", &name]).context("cannot make a network namespace")?;
+    if host == HUB {
+        ip(lab, HUB, &format!("link add eth0 address {hardware} type bridge"))?;
+    } else {
+        let pair = format!("link add {host} type veth peer name eth0 address {hardware} netns {name}");
+        ip(lab, HUB, &format!("{pair}\nlink set {host} master eth0 up"))?;
+    }
+    ip(lab, host, &format!("link set lo up\naddress add {}/24 dev eth0\nlink set eth0 up", layout.address(host)))?;
+    if host != HUB && layout.shape.has_uplink() {
+        ip(lab, host, &format!("route add default via {}", layout.address(HUB)))?;
+    }
+    Ok(())
+}
+
+/// Lets the control planes, and so `exec`, and the door reach a node's pods. Between nodes, the agents see to that.
 pub fn route_pods(lab: &Lab, node: Host, range: ipnet::IpNet) -> Result<()> {
     let route = format!("route replace {range} via {}", lab.layout.address(node));
-    lab.layout.shape.control_hosts().try_for_each(|host| ip(lab, host, &route))
+    lab.layout.shape.control_hosts().chain([Host::Door]).try_for_each(|host| ip(lab, host, &route))
+}
+
+/// It is safe to repeat.
+pub fn unplug(lab: &Lab, host: Host) -> Result<()> {
+    // It would go with the namespace, but too late for a new host of the same name.
+    if lab.in_network(HUB, || Ok(nix::net::if_::if_nametoindex(host.to_string().as_str()).is_ok()))? {
+        ip(lab, HUB, &format!("link delete {host}"))?;
+    }
+    remove_namespace(lab, host)
 }
 
 pub fn remove(lab: &Lab) -> Result<()> {
     if lab.layout.shape.has_uplink() {
         uplink::remove(lab)?;
     }
-    for name in lab.layout.shape.hosts().map(|host| lab.system_name(host)) {
-        if namespaces::network_path(&name).exists() {
-            tools::run("ip", &["netns", "delete", &name])?;
-        }
+    lab.layout.shape.hosts().try_for_each(|host| remove_namespace(lab, host))
+}
+
+fn remove_namespace(lab: &Lab, host: Host) -> Result<()> {
+    let name = lab.system_name(host);
+    if namespaces::network_path(&name).exists() {
+        tools::run("ip", &["netns", "delete", &name])?;
     }
     Ok(())
 }

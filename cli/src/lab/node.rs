@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
@@ -22,13 +22,8 @@ const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
 const RESOLVER_FILES: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
 const CAP_SYS_RESOURCE: u32 = 24;
 
-/// Holds `lib` and `log`, which the node sees under `/var`, and its settings.
-pub fn folder(lab: &Lab, node: Host) -> PathBuf {
-    lab.folder.join("hosts").join(node.to_string())
-}
-
 pub fn containerd_config(lab: &Lab, node: Host) -> String {
-    folder(lab, node).join("containerd.toml").display().to_string()
+    lab.data_folder(node).join("containerd.toml").display().to_string()
 }
 
 /// A path of the node's, as this machine reaches it.
@@ -47,8 +42,9 @@ pub fn resolver() -> Option<String> {
     RESOLVER_FILES.into_iter().find_map(|path| reachable_resolver(&fs::read_to_string(path).ok()?))
 }
 
+/// The folder holds `lib` and `log`, which the node sees under `/var`, and its settings.
 pub fn prepare(lab: &Lab, node: Host) -> Result<()> {
-    let folder = folder(lab, node);
+    let folder = lab.data_folder(node);
     for part in ["log", CNI_CONFIG.trim_start_matches("/var/")] {
         fs::create_dir_all(folder.join(part))?;
     }

@@ -14,12 +14,12 @@ use crate::system::{self, tools};
 const CAP_NET_ADMIN: u32 = 12;
 const CAP_SYS_ADMIN: u32 = 21;
 
-pub fn check(shape: Shape) -> Result<()> {
+pub fn check(shape: &Shape) -> Result<()> {
     if shape.has_namespaces() {
         ensure!(
             system::is_root(),
             "nodes and --isolated need root. Run `{} up`, or start only a control plane with `keelson up --nodes 0`",
-            super::with_sudo()
+            super::choice::with_sudo()
         );
         let status = std::fs::read_to_string("/proc/self/status")?;
         ensure!(
@@ -31,7 +31,7 @@ pub fn check(shape: Shape) -> Result<()> {
     if !problems.is_empty() {
         bail!("{}", problems.join("\n"));
     }
-    if shape.nodes > 0 {
+    if !shape.nodes.is_empty() {
         check_file_system()?;
     }
     Ok(())
@@ -50,7 +50,7 @@ pub fn check_collector(layout: &Layout, url: &Uri) -> Result<()> {
     Ok(())
 }
 
-fn missing_components(shape: Shape) -> Option<String> {
+fn missing_components(shape: &Shape) -> Option<String> {
     let components = shape.programs().into_iter().map(|program| program.role).filter(|role| role.port().is_some());
     let missing: BTreeSet<_> =
         components.map(|role| role.executable()).filter(|name| tools::find(name).is_none()).collect();
@@ -63,9 +63,9 @@ fn missing_components(shape: Shape) -> Option<String> {
     })
 }
 
-fn missing_packages(shape: Shape) -> Option<String> {
+fn missing_packages(shape: &Shape) -> Option<String> {
     let has = |program| tools::find(program).is_some();
-    let nodes = shape.nodes > 0;
+    let nodes = !shape.nodes.is_empty();
     let needs = [
         (true, has("setsid"), "setsid", "util-linux"),
         (shape.has_namespaces(), has("ip"), "ip", "iproute2"),
@@ -87,7 +87,7 @@ fn missing_packages(shape: Shape) -> Option<String> {
 }
 
 fn check_file_system() -> Result<()> {
-    let home = super::home()?;
+    let home = super::choice::home()?;
     let system = home.ancestors().find_map(|folder| statfs(folder).ok());
     ensure!(
         system.is_none_or(|system| system.filesystem_type() != OVERLAYFS_SUPER_MAGIC),
@@ -100,17 +100,17 @@ fn check_file_system() -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lab::layout::Network;
 
     #[test]
     fn a_collector_must_be_within_reach() {
-        let reachable = |nodes, isolated| {
-            let layout =
-                Layout { shape: Shape { nodes, stores: 1, control_planes: 1, isolated }, id: 1, front_port: 1 };
+        let reachable = |network| {
+            let layout = Layout::example(1, 1, 0, network);
             ["localhost", "127.0.0.1", "[::1]", "collector.example", "10.200.0.1"]
                 .map(|host| check_collector(&layout, &format!("http://{host}:4317").parse().unwrap()).is_ok())
         };
-        assert_eq!(reachable(0, false), [true; 5]);
-        assert_eq!(reachable(1, false), [false, false, false, true, true]);
-        assert_eq!(reachable(1, true), [false, false, false, false, true]);
+        assert_eq!(reachable(Network::Loopback), [true; 5]);
+        assert_eq!(reachable(Network::Uplink), [false, false, false, true, true]);
+        assert_eq!(reachable(Network::Isolated), [false, false, false, false, true]);
     }
 }

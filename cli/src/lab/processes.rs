@@ -1,45 +1,73 @@
-//! Starting, finding and stopping a lab's processes.
+//! Starting, finding and stopping the processes of a lab that keelson runs itself.
 
 use std::fs::File;
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 
 use crate::lab::layout::Host;
 use crate::lab::programs::{Program, Role};
-use crate::lab::{LOGS, Lab};
+use crate::lab::{LOGS, Lab, PROCESSES, choice, node};
 use crate::system::process::Handle;
 use crate::system::{self, namespaces, tools};
 
 /// A killed process may be in the middle of a slow write to disk.
 const EXIT_LIMIT: Duration = Duration::from_secs(60);
+/// A little more than components give themselves.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(12);
+const BOOT_LIMIT: Duration = Duration::from_secs(30);
 const PASSED_VARIABLES: [&str; 3] = ["RUST_LOG", "RUST_BACKTRACE", "LD_LIBRARY_PATH"];
 pub const PROXY_VARIABLES: [&str; 8] =
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 
 impl Lab {
-    /// Starts a program on its host, detached from the terminal.
-    pub fn start(&self, program: Program, extra_flags: &[String], input: Stdio) -> Result<()> {
+    /// Starts a program on its host, detached from the terminal, unless it runs.
+    pub fn start(&self, program: Program) -> Result<()> {
+        if self.running(program)?.is_some() {
+            return Ok(());
+        }
+        self.await_exit(program)?;
+        if program == Program::BALANCER {
+            let front = self.layout.front();
+            return self.start_balancer(TcpListener::bind(front).with_context(|| format!("cannot listen on {front}"))?);
+        }
+        let handle = self.spawn(program, Stdio::null())?;
+        if program.role == Role::Init {
+            let booted = node::reach(self, program.host, node::BOOTED)?;
+            let has_settled = || (Path::new(&booted).exists() || !handle.is_running()).then_some(());
+            system::retry(BOOT_LIMIT, || has_settled().with_context(|| format!("{} does not boot", program.host)))?;
+        }
+        Ok(())
+    }
+
+    pub fn start_balancer(&self, front: TcpListener) -> Result<()> {
+        self.spawn(Program::BALANCER, OwnedFd::from(front).into()).map(drop)
+    }
+
+    fn spawn(&self, program: Program, input: Stdio) -> Result<Handle> {
         let mut command = self.command(program)?;
-        command.args(extra_flags).stdin(input);
         let child = namespaces::apart(|| {
             self.enter_place_of(program)?;
-            Ok(command.spawn()?)
+            Ok(command.stdin(input).spawn()?)
         });
-        let pid = child.with_context(|| format!("cannot start {}", program.name()))?.id();
-        system::write_private(&self.handle_path(program), serde_json::to_vec(&Handle::of(pid)?)?)
+        let handle = Handle::of(child.with_context(|| format!("cannot start {}", program.name()))?.id())?;
+        system::write_private(&self.handle_path(program), serde_json::to_vec(&handle)?)?;
+        Ok(handle)
     }
 
     fn command(&self, program: Program) -> Result<Command> {
-        let name = program.role.executable();
-        let executable = match program.role {
-            Role::Balancer | Role::Init => std::env::current_exe()?,
-            _ => tools::find(name).with_context(|| format!("{name} is not installed"))?,
+        let executable = match program.role.executable() {
+            "keelson" => tools::own_path()?,
+            name => tools::find(name).with_context(|| format!("{name} is not installed"))?,
         };
-        let pulls_images = program.role == Role::Containerd && self.layout.shape.has_uplink();
+        // The supervisor passes them on to a containerd that it restarts.
+        let pulls_images =
+            matches!(program.role, Role::Containerd | Role::Supervisor) && self.layout.shape.has_uplink();
         let passed = |name: &str| {
             PASSED_VARIABLES.contains(&name)
                 || name.starts_with("OTEL_")
@@ -51,13 +79,13 @@ impl Lab {
         let mut command = Command::new("setsid");
         command.arg(executable).args(program.arguments(self)).current_dir("/");
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passed)));
-        command.env("PATH", tools::search_path()).env("KEELSON_HOME", super::home()?);
+        command.env("PATH", tools::search_path()).env("KEELSON_HOME", choice::home()?);
         command.stdout(log.try_clone()?).stderr(log);
         Ok(command)
     }
 
     fn enter_place_of(&self, Program { role, host }: Program) -> Result<()> {
-        if !self.layout.shape.has_namespaces() {
+        if !self.layout.shape.has_namespaces() || role == Role::Supervisor {
             return Ok(());
         }
         if matches!(role, Role::Containerd | Role::NodeAgent) {
@@ -68,40 +96,50 @@ impl Lab {
         if role == Role::Init { namespaces::prepare_init() } else { Ok(()) }
     }
 
-    /// Kills every process. A node's containers end with its init.
-    pub fn kill_all(&self) -> Result<()> {
-        let mut handles = Vec::new();
-        for program in self.layout.shape.programs().into_iter().rev() {
-            handles.extend(self.handle(program)?);
-        }
-        handles.iter().try_for_each(Handle::kill)?;
-        for handle in handles {
-            system::retry(EXIT_LIMIT, || {
-                ensure!(!handle.is_running(), "pid {} does not end", handle.pid);
-                Ok(())
-            })?;
-            handle.reap();
-        }
+    /// Asks programs to end, and kills those that take too long.
+    pub fn stop(&self, programs: &[Program]) -> Result<()> {
+        // One that is paused must wake to hear it.
+        self.signal(programs, Signal::SIGTERM).and_then(|()| self.signal(programs, Signal::SIGCONT))?;
+        let has_ended = |program: &Program| self.running(*program).is_ok_and(|handle| handle.is_none());
+        let _too_slow = system::retry(SHUTDOWN_LIMIT, || programs.iter().all(has_ended).then_some(()).context("runs"));
+        self.kill(programs)
+    }
+
+    /// A node's containers end with its init.
+    pub fn kill(&self, programs: &[Program]) -> Result<()> {
+        self.signal(programs, Signal::SIGKILL)?;
+        programs.iter().try_for_each(|&program| self.await_exit(program))
+    }
+
+    pub fn signal(&self, programs: &[Program], signal: Signal) -> Result<()> {
+        programs.iter().try_for_each(|&program| self.handle(program)?.map_or(Ok(()), |handle| handle.signal(signal)))
+    }
+
+    fn await_exit(&self, program: Program) -> Result<()> {
+        let Some(handle) = self.handle(program)? else { return Ok(()) };
+        system::retry(EXIT_LIMIT, || {
+            // An init ends only after the processes that entered its namespace, which may be our own children.
+            for other in program.host.programs().filter(|other| *other != program && program.role == Role::Init) {
+                self.handle(other)?.iter().for_each(Handle::reap);
+            }
+            ensure!(handle.is_gone(), "{}, pid {}, does not end", program.name(), handle.pid);
+            Ok(())
+        })?;
+        handle.reap();
         Ok(())
     }
 
     /// Nothing, if the program was never started.
-    pub fn handle(&self, program: Program) -> Result<Option<Handle>> {
-        let path = self.handle_path(program);
-        match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            // Only a crash of the machine leaves a record cut short, and no process survives that.
-            text => Ok(serde_json::from_slice(&text.with_context(|| format!("cannot read {}", path.display()))?).ok()),
-        }
+    fn handle(&self, program: Program) -> Result<Option<Handle>> {
+        system::read_json(&self.handle_path(program))
     }
 
-    /// Nothing, if the program does not run.
-    pub fn pid(&self, program: Program) -> Result<Option<u32>> {
-        Ok(self.handle(program)?.filter(Handle::is_running).map(|handle| handle.pid))
+    pub fn running(&self, program: Program) -> Result<Option<Handle>> {
+        Ok(self.handle(program)?.filter(Handle::is_running))
     }
 
     pub fn init_pid(&self, host: Host) -> Result<u32> {
-        self.pid(Program { role: Role::Init, host })?.with_context(|| format!("{host} is not running"))
+        Ok(self.running(Role::Init.on(host))?.with_context(|| format!("{host} is not running"))?.pid)
     }
 
     pub fn log_path(&self, program: Program) -> PathBuf {
@@ -109,6 +147,6 @@ impl Lab {
     }
 
     fn handle_path(&self, program: Program) -> PathBuf {
-        self.folder.join("processes").join(format!("{}.json", program.name()))
+        self.folder.join(PROCESSES).join(format!("{}.json", program.name()))
     }
 }

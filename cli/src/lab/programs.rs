@@ -1,24 +1,34 @@
 //! Which programs a lab runs, where, and with which flags.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
-use crate::lab::layout::{API_PORT, HUB, Host, POD_RANGE, STORE_PEER_PORT, STORE_PORT, Shape};
+use serde::{Deserialize, Serialize};
+
+use crate::lab::layout::{API_PORT, Host, Layout, Network, POD_RANGE, STORE_PEER_PORT, STORE_PORT, Shape};
 use crate::lab::{Lab, node};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A member's data may take this much. A full disk, as a fault, uses it up.
+pub const STORE_QUOTA_BYTES: u64 = 8 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Role {
     Store,
     ApiServer,
     Scheduler,
+    #[serde(rename = "controller-manager")]
     ControllerManager,
     Balancer,
     Init,
     Containerd,
     NodeAgent,
+    Supervisor,
+    /// Runs only while a fault delays what its host receives.
+    Delayer,
 }
 
-/// A role on a host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A role on a host. They sort in the order in which they must start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Program {
     pub role: Role,
     pub host: Host,
@@ -27,6 +37,10 @@ pub struct Program {
 type Flags = Vec<(&'static str, String)>;
 
 impl Role {
+    pub fn on(self, host: Host) -> Program {
+        Program { role: self, host }
+    }
+
     pub fn executable(self) -> &'static str {
         match self {
             Self::Store => "keelson-store",
@@ -34,7 +48,7 @@ impl Role {
             Self::Scheduler => "keelson-scheduler",
             Self::ControllerManager => "keelson-controller-manager",
             Self::NodeAgent => "keelson-nodeagent",
-            Self::Balancer | Self::Init => "keelson",
+            Self::Balancer | Self::Init | Self::Supervisor | Self::Delayer => "keelson",
             Self::Containerd => "containerd",
         }
     }
@@ -47,28 +61,42 @@ impl Role {
             Self::Scheduler => Some(10259),
             Self::ControllerManager => Some(10257),
             Self::NodeAgent => Some(10250),
-            Self::Balancer | Self::Init | Self::Containerd => None,
+            Self::Balancer | Self::Init | Self::Containerd | Self::Supervisor | Self::Delayer => None,
         }
+    }
+}
+
+impl Host {
+    pub fn programs(self) -> impl Iterator<Item = Program> {
+        let roles: &[Role] = match self {
+            Self::Store(_) => &[Role::Store],
+            Self::Control(_) => &[Role::ApiServer, Role::Scheduler, Role::ControllerManager],
+            Self::Node(_) => &[Role::Init, Role::Containerd, Role::NodeAgent],
+            Self::Door => &[Role::Balancer],
+        };
+        roles.iter().map(move |role| role.on(self))
     }
 }
 
 impl Shape {
-    pub fn programs(self) -> Vec<Program> {
-        let place = |role| move |host| Program { role, host };
-        let mut programs: Vec<_> = self.store_hosts().map(place(Role::Store)).collect();
-        for role in [Role::ApiServer, Role::Scheduler, Role::ControllerManager] {
-            programs.extend(self.control_hosts().map(place(role)));
-        }
-        programs.push(Program::BALANCER);
-        for host in self.node_hosts() {
-            programs.extend([Role::Init, Role::Containerd, Role::NodeAgent].map(|role| Program { role, host }));
-        }
+    /// All that runs in a healthy lab, in the order in which it starts.
+    pub fn programs(&self) -> Vec<Program> {
+        let others = self.hosts().filter(|host| !matches!(host, Host::Node(_)));
+        let mut programs: Vec<_> = others.flat_map(Host::programs).collect();
+        programs.sort();
+        programs.extend(self.node_hosts().flat_map(Host::programs));
+        programs.extend((self.network != Network::Compose).then_some(Program::SUPERVISOR));
         programs
+    }
+
+    pub fn programs_of(&self, role: Role) -> impl Iterator<Item = Program> {
+        self.programs().into_iter().filter(move |program| program.role == role)
     }
 }
 
 impl Program {
-    pub const BALANCER: Self = Self { role: Role::Balancer, host: HUB };
+    pub const BALANCER: Self = Self { role: Role::Balancer, host: Host::Door };
+    pub const SUPERVISOR: Self = Self { role: Role::Supervisor, host: Host::Door };
 
     pub fn name(self) -> String {
         let (host, number) = (self.host, self.host.number());
@@ -78,32 +106,48 @@ impl Program {
             Role::Scheduler => format!("scheduler-{number}"),
             Role::ControllerManager => format!("controller-manager-{number}"),
             Role::Balancer => "balancer".into(),
+            Role::Supervisor => "supervisor".into(),
+            Role::Delayer => format!("{host}.delayer"),
             Role::Init => format!("{host}.init"),
             Role::Containerd => format!("{host}.containerd"),
             Role::NodeAgent => format!("{host}.nodeagent"),
         }
     }
 
+    /// Its host's, but for the programs of a control plane that have containers of their own.
+    pub fn address(self, layout: &Layout) -> Ipv4Addr {
+        let offset = match (layout.shape.network, self.role) {
+            (Network::Compose, Role::Scheduler) => 20,
+            (Network::Compose, Role::ControllerManager) => 30,
+            _ => 0,
+        };
+        Ipv4Addr::from_bits(layout.address(self.host).to_bits() + offset)
+    }
+
     pub fn socket(self, lab: &Lab) -> Option<SocketAddr> {
-        Some(lab.layout.socket(self.host, self.role.port()?))
+        Some((self.address(&lab.layout), lab.layout.socket(self.host, self.role.port()?).port()).into())
     }
 
     pub fn arguments(self, lab: &Lab) -> Vec<String> {
         let host = self.host.to_string();
+        let internal = |words: &[&str]| ["internal"].iter().chain(words).map(|&word| word.into()).collect();
         let flags = match self.role {
-            Role::Balancer => return ["internal", "balance", "--name", &lab.name].map(Into::into).into(),
-            Role::Init => return ["internal", "init", "--name", &lab.name, &host].map(Into::into).into(),
+            Role::Balancer => return internal(&["balance", "--name", &lab.name]),
+            Role::Supervisor => return internal(&["supervise", "--name", &lab.name]),
+            Role::Init => return internal(&["init", "--name", &lab.name, &host]),
+            Role::Delayer => return internal(&["delay"]),
             Role::Containerd => vec![("config", node::containerd_config(lab, self.host))],
             Role::Store => self.store(lab),
             Role::ApiServer => [self.serving(lab, &self.name()), api_server(lab)].concat(),
-            Role::Scheduler => [self.serving(lab, &host), client(lab, "scheduler")].concat(),
+            Role::Scheduler => [self.serving(lab, &self.name()), client(lab, "scheduler")].concat(),
             Role::ControllerManager => {
                 let own = vec![("cluster-cidr", POD_RANGE.into()), ("root-ca-file", lab.certificate("ca"))];
-                [self.serving(lab, &host), client(lab, "controller-manager"), own].concat()
+                [self.serving(lab, &self.name()), client(lab, "controller-manager"), own].concat()
             }
             Role::NodeAgent => [self.serving(lab, &host), client(lab, &host), self.agent(lab)].concat(),
         };
-        flags.into_iter().map(|(flag, value)| format!("--{flag}={value}")).collect()
+        let extra = lab.extra_flags.iter().filter(|(role, _)| *role == self.role).map(|(_, flag)| flag.clone());
+        flags.into_iter().map(|(flag, value)| format!("--{flag}={value}")).chain(extra).collect()
     }
 
     fn serving(self, lab: &Lab, certificate: &str) -> Flags {
@@ -119,17 +163,20 @@ impl Program {
 
     fn store(self, lab: &Lab) -> Flags {
         let (layout, name) = (&lab.layout, self.name());
-        let members = layout.shape.store_hosts().map(|host| format!("{host}={}", layout.url(host, STORE_PEER_PORT)));
+        // Only `up` founds a cluster. Later, a member whose folder is empty waits to be added.
+        let state = if lab.is_new { "new" } else { "existing" };
         vec![
             ("name", name.clone()),
-            ("data-dir", lab.path(format!("hosts/{name}"))),
+            ("data-dir", lab.data_folder(self.host).display().to_string()),
             ("listen-client", layout.socket(self.host, STORE_PORT).to_string()),
             ("listen-peer", layout.socket(self.host, STORE_PEER_PORT).to_string()),
-            ("initial-cluster", members.collect::<Vec<_>>().join(",")),
+            ("initial-cluster", initial_cluster(layout)),
+            ("initial-cluster-state", state.into()),
             ("advertise-client-url", layout.url(self.host, STORE_PORT)),
             ("cert-file", lab.certificate(&name)),
             ("key-file", lab.key(&name)),
             ("trusted-ca-file", lab.certificate("store-ca")),
+            ("quota-backend-bytes", STORE_QUOTA_BYTES.to_string()),
         ]
     }
 
@@ -140,9 +187,14 @@ impl Program {
             ("container-runtime-endpoint", format!("unix://{}", node::CONTAINERD_SOCKET)),
             ("cni-conf-dir", node::CNI_CONFIG.into()),
             ("cluster-cidr", POD_RANGE.into()),
-            ("cgroup-root", format!("/{}", lab.system_name(self.host))),
+            ("cgroup-root", lab.cgroup_root(self.host)),
         ]
     }
+}
+
+pub fn initial_cluster(layout: &Layout) -> String {
+    let members = layout.shape.store_hosts().map(|host| format!("{host}={}", layout.url(host, STORE_PEER_PORT)));
+    members.collect::<Vec<_>>().join(",")
 }
 
 fn api_server(lab: &Lab) -> Flags {

@@ -14,7 +14,7 @@ pub fn remove(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn hierarchies(mounts: &str) -> impl Iterator<Item = &str> {
+pub fn hierarchies(mounts: &str) -> impl Iterator<Item = &str> {
     mounts.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
         [_, folder, "cgroup" | "cgroup2", ..] if folder.starts_with("/sys/fs/cgroup") => Some(folder),
         _ => None,

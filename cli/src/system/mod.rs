@@ -6,26 +6,47 @@ pub mod process;
 pub mod tools;
 
 use std::fs::OpenOptions;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
-/// Writes a file that only its owner can read. A reader sees all of it or none.
+/// Writes a file that only its owner can read. A reader sees all of it or none, even after a power cut.
 pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let draft = path.with_added_extension("new");
     (OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft))
-        .and_then(|mut file| file.write_all(content.as_ref()))
+        .and_then(|mut file| file.write_all(content.as_ref()).and_then(|()| file.sync_all()))
         .and_then(|()| std::fs::rename(&draft, path))
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Nothing, if there is no such file.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let text = match std::fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        text => text.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    serde_json::from_slice(&text).with_context(|| format!("{} is damaged", path.display()))
+}
+
+/// Removes a file or a folder, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}
+
 /// Repeats `attempt` until it succeeds, and gives its last error after `limit`.
-pub fn retry(limit: Duration, mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
+pub fn retry<T>(limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let deadline = Instant::now() + limit;
     loop {
         match attempt() {
@@ -33,6 +54,22 @@ pub fn retry(limit: Duration, mut attempt: impl FnMut() -> Result<()>) -> Result
             outcome => return outcome,
         }
     }
+}
+
+/// From now on, a signal to end sets the flag, and the caller ends in its own time.
+pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}
+
+/// As in `500ms`, `30s` or `1h30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    let duration = duration.ok_or_else(|| format!("{text:?} is not a time with a unit, such as 500ms, 30s or 2m"))?;
+    if duration > Duration::from_hours(24) { Err(format!("{text} is more than a day")) } else { Ok(duration) }
 }
 
 pub fn is_root() -> bool {

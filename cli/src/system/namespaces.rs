@@ -20,9 +20,7 @@ pub fn network_path(name: &str) -> PathBuf {
 }
 
 pub fn enter_network(name: &str) -> Result<()> {
-    let namespace = File::open(network_path(name)).with_context(|| {
-        format!("the network namespace {name} is gone, as after a reboot; run `keelson down`, then `keelson up`")
-    })?;
+    let namespace = File::open(network_path(name)).context("the lab is stopped; run `keelson start`")?;
     setns(namespace, CloneFlags::CLONE_NEWNET).with_context(|| format!("cannot enter the network namespace {name}"))
 }
 

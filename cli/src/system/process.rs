@@ -1,5 +1,7 @@
 //! Processes that outlive the one that started them.
 
+use std::os::fd::OwnedFd;
+
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
@@ -21,6 +23,7 @@ pub struct Handle {
 #[derive(Debug, PartialEq)]
 struct Stat {
     exiting: bool,
+    zombie: bool,
     started: u64,
 }
 
@@ -34,11 +37,26 @@ impl Handle {
         stat(self.pid).is_some_and(|stat| !stat.exiting) && Self::of(self.pid).is_ok_and(|now| now == *self)
     }
 
-    pub fn kill(&self) -> Result<()> {
-        match self.is_running().then(|| kill(self.id(), Signal::SIGKILL)) {
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        match self.is_running().then(|| kill(self.id(), signal)) {
             None | Some(Ok(()) | Err(Errno::ESRCH)) => Ok(()),
-            Some(Err(error)) => Err(error).with_context(|| format!("cannot kill pid {}", self.pid)),
+            Some(Err(error)) => Err(error).with_context(|| format!("cannot send {signal} to pid {}", self.pid)),
         }
+    }
+
+    /// A file that turns readable when the process ends. Nothing, if it has.
+    pub fn watch(&self) -> Result<Option<OwnedFd>> {
+        let pid = rustix::process::Pid::from_raw(self.id().as_raw()).context("a pid cannot be 0")?;
+        let file = rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty());
+        // Asked afterwards, so that the file is known to be of the same process.
+        if self.is_running() { Ok(Some(file?)) } else { Ok(None) }
+    }
+
+    /// Unlike one that has only begun to exit, it holds no port and no lock any more.
+    pub fn is_gone(&self) -> bool {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(0, Iterator::count);
+        !Self::of(self.pid).is_ok_and(|now| now == *self)
+            || threads <= 1 && stat(self.pid).is_none_or(|stat| stat.zombie)
     }
 
     /// Collects the process if it is our own dead child; a PID namespace lasts as long as its zombies do.
@@ -59,7 +77,7 @@ fn parse_stat(text: &str) -> Option<Stat> {
     // The program's name comes before, in brackets, and may hold anything.
     let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
-    Some(Stat { exiting: number(6)? & PF_EXITING != 0, started: number(19)? })
+    Some(Stat { exiting: number(6)? & PF_EXITING != 0, zombie: fields[0] == "Z", started: number(19)? })
 }
 
 #[cfg(test)]
@@ -71,7 +89,7 @@ mod tests {
     #[test]
     fn a_name_may_hold_brackets_and_spaces() {
         let text = "7 (a) b (c) Z 1 7 7 0 -1 4194308 90 0 0 0 1 2 0 0 20 0 1 0 4242 0 0";
-        assert_eq!(parse_stat(text), Some(Stat { exiting: true, started: 4242 }));
+        assert_eq!(parse_stat(text), Some(Stat { exiting: true, zombie: true, started: 4242 }));
     }
 
     #[test]
@@ -82,12 +100,12 @@ mod tests {
         let before_reboot = Handle { boot: "another".into(), ..handle.clone() };
         for other in [earlier, before_reboot] {
             assert!(!other.is_running());
-            other.kill().unwrap();
+            other.signal(Signal::SIGKILL).unwrap();
         }
         assert!(handle.is_running());
 
-        handle.kill().unwrap();
-        crate::system::retry(Duration::from_secs(60), || (!handle.is_running()).then_some(()).context("runs")).unwrap();
+        handle.signal(Signal::SIGKILL).unwrap();
+        crate::system::retry(Duration::from_secs(60), || handle.is_gone().then_some(()).context("runs")).unwrap();
         assert!(!child.wait().unwrap().success());
     }
 }

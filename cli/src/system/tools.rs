@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -13,6 +14,12 @@ pub fn search_path() -> OsString {
     let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     path.push(":/usr/local/sbin:/usr/sbin:/sbin");
     path
+}
+
+/// This program, or the newer build that has taken its place.
+pub fn own_path() -> Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    Ok(path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).map_or(path.clone(), PathBuf::from))
 }
 
 /// Looks beside this program first, so that a build uses its own siblings.
@@ -33,7 +40,8 @@ pub fn run(program: &str, args: &[&str]) -> Result<String> {
 }
 
 pub fn run_with_input(program: &str, args: &[&str], mut input: impl Read + Send) -> Result<String> {
-    let mut child = (Command::new(program).args(args).env("PATH", search_path()))
+    // In a group of its own, Ctrl-C does not cut it short while we clean up.
+    let mut child = (Command::new(program).args(args).env("PATH", search_path()).process_group(0))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

@@ -56,6 +56,15 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(params, key), certificate })
     }
 
+    /// One that [`Self::certificate_pem`] and [`Self::key_pem`] have saved.
+    pub fn load(certificate: &Pem, key: &Pem) -> Result<Self, Error> {
+        let text = |pem: &Pem| String::from_utf8(pem.read()?).map_err(|error| pem.invalid(error));
+        let pair = KeyPair::from_pem(&text(key)?).map_err(|error| key.invalid(error))?;
+        let own = text(certificate)?;
+        let issuer = Issuer::from_ca_cert_pem(&own, pair).map_err(|error| certificate.invalid(error))?;
+        Ok(Self { issuer, certificate: own })
+    }
+
     pub fn certificate_pem(&self) -> &str {
         &self.certificate
     }

@@ -30,7 +30,7 @@ impl Pem {
         Self::File(path.into())
     }
 
-    fn read(&self) -> Result<Vec<u8>, Error> {
+    pub(crate) fn read(&self) -> Result<Vec<u8>, Error> {
         let text = match self {
             Self::File(path) => std::fs::read(path).map_err(|cause| Error::Read { path: path.clone(), cause })?,
             Self::Data(data) => data.clone(),

@@ -33,12 +33,24 @@ enum Step<'a> {
 impl<D: Disk> Store<D> {
     /// Runs a transaction for which [`crate::is_read_only`] holds.
     pub fn read_txn(&self, txn: &TxnRequest) -> Result<TxnResponse, Error> {
-        self.read(self.plan(txn)?)
+        let plan = self.plan(txn)?;
+        self.check_ranges(&plan)?;
+        self.read(plan)
     }
 
     pub(crate) fn write_txn(&mut self, txn: &TxnRequest) -> Result<TxnResponse, Error> {
         let plan = self.plan(txn)?;
+        self.check_ranges(&plan)?;
         self.run(plan)
+    }
+
+    /// Apart from the plan, because etcd names a bad put before a bad range.
+    fn check_ranges(&self, plan: &Plan<'_>) -> Result<(), Refusal> {
+        plan.steps.iter().try_for_each(|step| match step {
+            Step::Range(range) => self.readable(range.revision).map(drop),
+            Step::Nested(nested) => self.check_ranges(nested),
+            Step::Put(_) | Step::Delete(_) => Ok(()),
+        })
     }
 
     fn plan<'a>(&self, txn: &'a TxnRequest) -> Result<Plan<'a>, Error> {
@@ -50,7 +62,7 @@ impl<D: Disk> Store<D> {
         let mut steps = Vec::with_capacity(branch.len());
         for request in branch.iter().filter_map(|operation| operation.request.as_ref()) {
             steps.push(match request {
-                Request::RequestRange(range) => self.readable(range.revision).map(|_| Step::Range(range))?,
+                Request::RequestRange(range) => Step::Range(range),
                 Request::RequestPut(put) => self.admit(put).map(|()| Step::Put(put))?,
                 Request::RequestDeleteRange(delete) => Step::Delete(delete),
                 Request::RequestTxn(nested) => Step::Nested(self.plan(nested)?),
@@ -114,7 +126,7 @@ impl<D: Disk> Store<D> {
     fn read(&self, plan: Plan<'_>) -> Result<TxnResponse, Error> {
         let responses = plan.steps.into_iter().map(|step| match step {
             Step::Range(range) => self.range(range).map(Response::ResponseRange),
-            Step::Nested(nested) => self.read(nested).map(Response::ResponseTxn),
+            Step::Nested(nested) => self.read(nested).map(inner),
             Step::Put(_) | Step::Delete(_) => unreachable!("writes go through the log"),
         });
         Ok(self.answer(plan.succeeded, responses.collect::<Result<_, _>>()?))
@@ -125,7 +137,7 @@ impl<D: Disk> Store<D> {
             Step::Range(range) => self.range(range).map(Response::ResponseRange),
             Step::Put(put) => Ok(Response::ResponsePut(self.put(put)?)),
             Step::Delete(delete) => Ok(Response::ResponseDeleteRange(self.delete(delete)?)),
-            Step::Nested(nested) => self.run(nested).map(Response::ResponseTxn),
+            Step::Nested(nested) => self.run(nested).map(inner),
         });
         let responses = responses.collect::<Result<_, _>>()?;
         Ok(self.answer(plan.succeeded, responses))
@@ -175,4 +187,9 @@ impl<D: Disk> Store<D> {
     fn latest(&self, key: &[u8]) -> io::Result<Option<KeyValue>> {
         self.index.get(key, self.revision()).map(|version| self.load(version.position())).transpose()
     }
+}
+
+/// A nested transaction has no revision of its own.
+fn inner(response: TxnResponse) -> Response {
+    Response::ResponseTxn(TxnResponse { header: header(0), ..response })
 }

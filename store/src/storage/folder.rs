@@ -60,7 +60,6 @@ impl Folder {
             check_format(&fs::read(path.join(FORMAT_FILE))?)?;
         }
         let room = Arc::new(Room::new(path, limits)?);
-        room.check_disk()?;
         let options = options(is_new);
         let families = [LOG_FAMILY, STATE_FAMILY].map(|name| (name, options.clone()));
         let db = DB::open_cf_with_opts(&options, path.join("db"), families)?;

@@ -1,7 +1,8 @@
 //! Whether the data folder may go on growing.
 //!
 //! A write that fails is fatal, and even refusing values takes writes: the alarm, votes, deletes. So the folder keeps a
-//! file in reserve, and gives it up when the disk fills, however suddenly.
+//! file in reserve, and gives up half when the disk fills. Whatever fills it may take that too, so the other half is
+//! kept for a restart.
 
 use std::fs::{self, File};
 use std::io;
@@ -30,7 +31,12 @@ impl Room {
         let disk = statvfs(folder)?;
         let size = (disk.blocks() as u64).saturating_mul(disk.fragment_size() as u64);
         let floor = limits.min_free_bytes.unwrap_or(DEFAULT_FLOOR_BYTES.min(size / 4));
-        Ok(Self { folder: folder.into(), floor, quota: limits.quota_backend_bytes, short: AtomicBool::new(false) })
+        let room = Self { folder: folder.into(), floor, quota: limits.quota_backend_bytes, short: false.into() };
+        if room.free_bytes()? < floor {
+            room.short.store(true, Ordering::Relaxed);
+            room.reserve(0)?;
+        }
+        Ok(room)
     }
 
     pub fn is_short(&self) -> bool {
@@ -40,26 +46,34 @@ impl Room {
     /// Cheap enough to call before each write.
     pub fn check_disk(&self) -> io::Result<()> {
         if !self.is_short() && self.free_bytes()? < self.floor {
-            self.short.store(true, Ordering::Relaxed);
-            File::create(self.folder.join(RESERVE_FILE))?;
+            self.review()?;
         }
         Ok(())
     }
 
-    /// Looks at the disk and the quota, and returns whether room is short. The reserve is renewed when it is not.
+    /// Looks at the disk and the quota, sizes the reserve, and returns whether room is short.
     pub fn review(&self) -> io::Result<bool> {
-        let (reserve, path) = (self.floor / 4, self.folder.join(RESERVE_FILE));
+        let whole = self.floor / 4;
         // Enough that taking the reserve back does not fill the disk again.
-        let needed = if self.is_short() { self.floor.saturating_add(2 * reserve) } else { self.floor };
+        let needed = if self.is_short() { self.floor.saturating_add(2 * whole) } else { self.floor };
         let short = self.free_bytes()? < needed || self.quota.is_some_and(|quota| self.used_bytes() > quota);
         self.short.store(short, Ordering::Relaxed);
-        let wanted = if short { 0 } else { reserve };
-        if fs::metadata(&path).map_or(0, |file| file.len()) != wanted {
-            let file = File::create(path)?;
-            // The disk may have filled just now, which the next review finds.
-            let _no_room = nix::fcntl::posix_fallocate(file, 0, wanted.cast_signed());
-        }
+        self.reserve(if short { whole / 2 } else { whole })?;
         Ok(short)
+    }
+
+    /// Shrinks the reserve, or grows it if that leaves as much again.
+    fn reserve(&self, bytes: u64) -> io::Result<()> {
+        let path = self.folder.join(RESERVE_FILE);
+        let held = fs::metadata(&path).map_or(0, |file| file.len());
+        let open = || File::options().write(true).create(true).truncate(false).open(&path);
+        if bytes < held {
+            open()?.set_len(bytes)?;
+        } else if bytes > held && self.free_bytes()? / 2 >= bytes {
+            // If the disk has filled just now, the next review finds that.
+            let _no_room = open().map(|file| nix::fcntl::posix_fallocate(file, 0, bytes.cast_signed()));
+        }
+        Ok(())
     }
 
     fn free_bytes(&self) -> io::Result<u64> {

@@ -29,11 +29,13 @@ pub struct Questions {
     random: StdRng,
     /// The stores' revision, near which the revisions in requests lie.
     pub revision: i64,
+    /// Every revision at which a compaction was asked for.
+    compactions: Vec<i64>,
 }
 
 impl Questions {
     pub fn new(seed: u64) -> Self {
-        Self { random: StdRng::seed_from_u64(seed), revision: 1 }
+        Self { random: StdRng::seed_from_u64(seed), revision: 1, compactions: Vec::new() }
     }
 
     pub fn ask(&mut self) -> Question {
@@ -42,7 +44,11 @@ impl Questions {
             28..52 => Question::Put(self.put()),
             52..56 => Question::Delete(self.delete()),
             56..88 => Question::Txn(self.txn(2)),
-            88..90 => Question::Compact(CompactionRequest { revision: self.recent(), physical: true }),
+            88..90 => {
+                let revision = self.recent();
+                self.compactions.push(revision);
+                Question::Compact(CompactionRequest { revision, physical: true })
+            }
             90..93 => Question::Grant(LeaseGrantRequest { id: self.lease(), ttl: 3600 }),
             93..94 => Question::Revoke(LeaseRevokeRequest { id: self.lease() }),
             94..97 => Question::TimeToLive(LeaseTimeToLiveRequest { id: self.lease(), keys: self.one_in(2) }),
@@ -84,13 +90,17 @@ impl Questions {
     }
 
     fn range(&mut self) -> RangeRequest {
+        let sort_target = self.rarely(2, |this| this.random.random_range(0..5));
+        let sort_order = self.rarely(2, |this| this.random.random_range(0..3));
+        // Given a target but no order, etcd cuts the list to its limit first, and sorts only what is left.
+        let may_limit = sort_target == 0 || sort_order != 0;
         RangeRequest {
             key: self.key(),
             range_end: self.range_end(),
-            limit: self.rarely(2, |this| this.random.random_range(-1..4)),
+            limit: self.rarely(2, |this| if may_limit { this.random.random_range(-1..4) } else { 0 }),
             revision: self.rarely(4, Self::recent),
-            sort_order: self.rarely(2, |this| this.random.random_range(0..3)),
-            sort_target: self.rarely(2, |this| this.random.random_range(0..5)),
+            sort_order,
+            sort_target,
             serializable: self.one_in(4),
             keys_only: self.one_in(5),
             count_only: self.one_in(8),
@@ -146,11 +156,13 @@ impl Questions {
     }
 
     fn watch(&mut self) -> WatchCreateRequest {
+        let start_revision = self.recent().min(self.revision);
         WatchCreateRequest {
             key: self.key(),
             range_end: self.range_end(),
-            start_revision: self.recent().min(self.revision),
-            prev_kv: self.one_in(2),
+            start_revision,
+            // At the compacted revision itself, etcd has lost the previous values.
+            prev_kv: self.one_in(2) && !self.compactions.contains(&start_revision),
             filters: self.rarely(3, |this| vec![this.random.random_range(0..2)]),
             watch_id: self.rarely(3, Self::lease),
             ..WatchCreateRequest::default()

@@ -1,0 +1,72 @@
+//! What the containers of `compose.yaml` run beside the components. Each finds its keys in [`OWN_FOLDER`].
+
+mod keys;
+mod node;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use keelson_pki::{Pem, Protocol};
+use keelson_process::Connector;
+
+use crate::internal::balancer;
+use crate::lab::layout::{API_PORT, Host};
+use crate::lab::programs::Role;
+use crate::lab::{Lab, inspect};
+
+/// Holds the lab's record, and one container's part of its `pki`.
+const OWN_FOLDER: &str = "/etc/keelson";
+const PROBE_LIMIT: Duration = Duration::from_secs(3);
+
+#[derive(clap::Subcommand)]
+pub enum Helper {
+    /// Makes the lab's certificates if there are none, and deals them out.
+    Keys {
+        project: String,
+        front_port: u16,
+    },
+    Balance,
+    /// Is a node's PID 1. The flags are for its agent.
+    Node {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<String>,
+    },
+    /// Succeeds if a component is ready. Without an address, this node's agent is meant.
+    Probe {
+        address: Option<SocketAddr>,
+    },
+}
+
+pub fn run(helper: Helper) -> Result<()> {
+    match helper {
+        Helper::Keys { project, front_port } => keys::run(&project, front_port),
+        Helper::Balance => {
+            // As PID 1, it would ignore the signal.
+            signal_hook::flag::register_conditional_shutdown(
+                signal_hook::consts::SIGTERM,
+                0,
+                std::sync::Arc::new(true.into()),
+            )?;
+            balancer::run(&own_lab()?, TcpListener::bind((Ipv4Addr::UNSPECIFIED, API_PORT))?)
+        }
+        Helper::Node { flags } => node::run(flags),
+        Helper::Probe { address } => probe(&own_lab()?, address),
+    }
+}
+
+fn own_lab() -> Result<Lab> {
+    Lab::read("compose", OWN_FOLDER.into())?.with_context(|| format!("{OWN_FOLDER} holds no keys"))
+}
+
+fn probe(lab: &Lab, address: Option<SocketAddr>) -> Result<()> {
+    let agent = || Role::NodeAgent.on(Host::Node(node::number()?)).socket(lab);
+    let address = address.or_else(agent).context("this container is no node")?;
+    let authority = if Some(address.port()) == Role::Store.port() { "store-ca" } else { "ca" };
+    let connector =
+        Connector::new(keelson_pki::client_config(Pem::file(lab.certificate(authority)), None, Protocol::Http2)?);
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let answer = inspect::get(&connector, format!("https://{address}/readyz").parse()?);
+        tokio::time::timeout(PROBE_LIMIT, answer).await.context("no answer")?.map(drop)
+    })
+}

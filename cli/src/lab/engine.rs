@@ -1,0 +1,87 @@
+//! What the two kinds of lab do in different ways.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+
+use crate::lab::containers::Docker;
+use crate::lab::layout::Host;
+use crate::lab::programs::{Program, Role, STORE_QUOTA_BYTES};
+use crate::lab::{Lab, images, node};
+use crate::system::{self, tools};
+
+/// A sparse file in a member's data folder. It counts against the quota, and takes nothing from the machine.
+pub const BALLAST: &str = "ballast";
+pub const RESTORE_RULES: [&str; 3] = ["iptables-restore", "--wait", "--noflush"];
+
+/// Each change is safe to repeat.
+pub trait Engine: Sync {
+    /// Nothing, if the program does not run.
+    fn pid(&self, program: Program) -> Result<Option<u32>>;
+    /// The program stays down for as long as a fault says so.
+    fn kill(&self, program: Program) -> Result<()>;
+    fn revive(&self, program: Program) -> Result<()>;
+    fn set_paused(&self, program: Program, paused: bool) -> Result<()>;
+    fn set_disk_full(&self, store: Host, full: bool) -> Result<()>;
+    /// Replaces the rules for what a host receives. With `delays`, some of them send packets to its delayer.
+    fn filter(&self, host: Host, rules: &str, delays: bool) -> Result<()>;
+    /// Runs containerd's own client on a node.
+    fn ctr(&self, node: Host, arguments: &[&str], input: &mut (dyn Read + Send)) -> Result<String>;
+    /// A command that prints the end of a program's log.
+    fn log(&self, program: Program, lines: Option<u64>, follow: bool) -> Result<Command>;
+}
+
+impl Lab {
+    pub fn engine(&self) -> Box<dyn Engine + '_> {
+        if self.is_compose() { Box::new(Docker(self)) } else { Box::new(Namespaces(self)) }
+    }
+}
+
+struct Namespaces<'a>(&'a Lab);
+
+impl Engine for Namespaces<'_> {
+    fn pid(&self, program: Program) -> Result<Option<u32>> {
+        Ok(self.0.running(program)?.map(|handle| handle.pid))
+    }
+
+    fn kill(&self, program: Program) -> Result<()> {
+        self.0.kill(&[program])
+    }
+
+    fn revive(&self, program: Program) -> Result<()> {
+        self.0.start(program)
+    }
+
+    fn set_paused(&self, program: Program, paused: bool) -> Result<()> {
+        self.0.signal(&[program], if paused { Signal::SIGSTOP } else { Signal::SIGCONT })
+    }
+
+    fn set_disk_full(&self, store: Host, full: bool) -> Result<()> {
+        let ballast = self.0.data_folder(store).join(BALLAST);
+        if full { Ok(File::create(ballast)?.set_len(STORE_QUOTA_BYTES)?) } else { system::remove(&ballast) }
+    }
+
+    fn filter(&self, host: Host, rules: &str, delays: bool) -> Result<()> {
+        ensure!(self.0.layout.shape.has_namespaces(), "the machine's own network is never filtered");
+        let [program, flags @ ..] = RESTORE_RULES;
+        self.0.in_network(host, || tools::run_with_input(program, &flags, rules.as_bytes()))?;
+        if delays { self.revive(Role::Delayer.on(host)) } else { self.kill(Role::Delayer.on(host)) }
+    }
+
+    fn ctr(&self, node: Host, arguments: &[&str], input: &mut (dyn Read + Send)) -> Result<String> {
+        let socket = node::reach(self.0, node, node::CONTAINERD_SOCKET)?;
+        let flags = ["--address", &socket, "--namespace", images::NAMESPACE];
+        tools::run_with_input("ctr", &[&flags, arguments].concat(), input)
+    }
+
+    fn log(&self, program: Program, lines: Option<u64>, follow: bool) -> Result<Command> {
+        let mut command = Command::new("tail");
+        command.arg("-n").arg(lines.map_or("+1".into(), |lines| lines.to_string()));
+        command.args(follow.then(|| ["-f".into(), format!("--pid={}", std::process::id())]).into_iter().flatten());
+        command.arg(self.0.log_path(program));
+        Ok(command)
+    }
+}
