@@ -133,6 +133,19 @@ impl Lab {
         Command::new("sh").args(["-c", &format!("kill -{signal} {}", self.pids()[process])]).succeeds();
     }
 
+    /// For example, `fault("kill store-1")` or `fault("heal")`.
+    #[track_caller]
+    pub fn fault(&self, words: &str) -> String {
+        self.keelson(&["fault"]).args(words.split(' ')).succeeds()
+    }
+
+    /// What `keelson status` says of a process.
+    pub fn status(&self, process: &str) -> Result<Value, String> {
+        let status: Value = serde_json::from_str(&self.keelson(&["status", "--json"]).attempt()?).unwrap();
+        let found = status["processes"].as_array().unwrap().iter().find(|each| each["name"] == process);
+        found.cloned().ok_or_else(|| format!("{process} is not listed"))
+    }
+
     /// The process of a role, such as `store` or `scheduler`, that `keelson status` shows as the leader.
     pub fn leader(&self, role: &str) -> String {
         crate::eventually(|| {

@@ -137,8 +137,8 @@ fn exec_and_import_pass_on_outcomes() {
 fn a_node_that_lost_power_is_left_out() {
     let lab = Lab::up(&["--isolated", "--nodes", "2"]);
     let cut_power = |node: &str| {
-        lab.signal(&format!("{node}.init"), "KILL");
-        eventually_is(false, || Ok(lab.pids().keys().any(|process| process.starts_with(node))));
+        lab.fault(&format!("lose-node {node}"));
+        assert!(!lab.pids().keys().any(|process| process.starts_with(node)));
     };
     cut_power("node-1");
     lab.on_node("node-1", &["true"]).fails_with("node-1 is not running");

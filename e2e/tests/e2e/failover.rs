@@ -12,10 +12,7 @@ fn a_deployment_scales_after_one_process_of_each_role_is_killed() {
     // The first API server is the one that clients have been using.
     let victims =
         [lab.leader("store"), "apiserver-1".into(), lab.leader("scheduler"), lab.leader("controller-manager")];
-    for victim in &victims {
-        lab.signal(victim, "KILL");
-    }
-    eventually_is(false, || Ok(victims.iter().any(|victim| lab.pids().contains_key(victim))));
+    lab.fault(&format!("kill {}", victims.join(",")));
 
     eventually(|| lab.outer_kubectl(&["scale", "deployment/web", "--replicas", "5"]).attempt());
     eventually_is(["v1"; 5], || lab.pages());
@@ -25,6 +22,7 @@ fn a_deployment_scales_after_one_process_of_each_role_is_killed() {
     for role in ["store", "scheduler", "controller-manager"] {
         assert!(!victims.contains(&lab.leader(role)));
     }
+    assert!(!victims.iter().any(|victim| lab.pids().contains_key(victim)));
 }
 
 #[test]
@@ -39,8 +37,16 @@ fn the_users_kubeconfig_gets_past_a_frozen_api_server() {
 }
 
 #[test]
+fn the_users_kubeconfig_gets_past_an_api_server_without_a_store() {
+    let lab = Lab::up(&["--nodes", "0", "--control-planes", "2", "--isolated"]);
+    lab.fault("isolate control-1");
+    eventually(|| lab.outer_kubectl(&["create", "configmap", "note", "--request-timeout", "2s"]).attempt());
+}
+
+#[test]
 fn every_component_exits_cleanly_on_sigterm() {
     let lab = Lab::with_nodes(&["--nodes", "1", "--log-format", "json"]);
+    lab.signal("supervisor", "KILL");
     for process in ["node-1.nodeagent", "scheduler-1", "controller-manager-1", "apiserver-1", "store-1"] {
         lab.signal(process, "TERM");
         eventually_is(false, || Ok(lab.pids().contains_key(process)));

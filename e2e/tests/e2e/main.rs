@@ -1,13 +1,17 @@
 //! Tests across processes, in one binary so that they link once.
 
 mod api;
+mod chaos;
 mod cli;
 mod controllers;
 mod failover;
+mod faults;
 mod fence;
+mod lifecycle;
 mod lost_nodes;
 mod node;
 mod outside;
 mod scheduling;
+mod store;
 mod traces;
 mod workloads;

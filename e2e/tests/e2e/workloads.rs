@@ -1,7 +1,5 @@
 //! Pods as real containers: rollouts, logs, the network between nodes, and an agent that restarts.
 
-use std::process::Stdio;
-
 use keelson_e2e::{IMAGE, Lab, NEXT_IMAGE, Run, eventually, eventually_is};
 
 #[test]
@@ -56,15 +54,11 @@ fn a_restarted_agent_adopts_what_runs() {
     let container = || lab.field("pod/old", ".status.containerStatuses[0].containerID").unwrap();
     let before = container();
 
-    let command = std::fs::read_to_string(format!("/proc/{}/cmdline", lab.pids()["node-1.nodeagent"])).unwrap();
-    lab.signal("node-1.nodeagent", "KILL");
-    eventually_is(false, || Ok(lab.pids().contains_key("node-1.nodeagent")));
+    lab.fault("kill node-1.nodeagent");
     eventually_is(["v1"], || lab.pages());
     lab.kubectl(&["run", "new", "--image", NEXT_IMAGE]).succeeds();
 
-    let log = std::fs::File::create(lab.folder().join("logs/second-agent.log")).unwrap();
-    let words: Vec<_> = command.split_terminator('\0').collect();
-    let mut agent = lab.on_node("node-1", &words).stdout(Stdio::null()).stderr(log).spawn().unwrap();
+    lab.fault("heal");
     eventually_is(["v2", "v1"], || lab.pages());
     assert_eq!(container(), before);
     assert_eq!(lab.field("pod/old", ".status.containerStatuses[0].restartCount").unwrap(), "0");
@@ -72,7 +66,4 @@ fn a_restarted_agent_adopts_what_runs() {
     lab.kubectl(&["delete", "pod", "old", "--timeout", "120s"]).succeeds();
     let running = || lab.on_node("node-1", &["ctr", "tasks", "list", "--quiet"]).attempt();
     eventually(|| running().and_then(|ids| if ids.lines().any(|id| before.ends_with(id)) { Err(ids) } else { Ok(()) }));
-
-    drop(lab);
-    agent.wait().unwrap();
 }
