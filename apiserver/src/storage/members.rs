@@ -139,7 +139,11 @@ impl Members {
                     Ok(response) => return Ok(Answer { value: response.into_inner(), repeated }),
                     Err(failure) => failure,
                 },
-                () = self.left(index) => Status::unavailable("the member fell silent"),
+                // At once, before others build on what this attempt may have written.
+                () = self.left(index), if Instant::now() < deadline => {
+                    repeated = true;
+                    continue;
+                }
             };
             if let Some(refusal) = refusal(&failure) {
                 return Err(refusal);

@@ -102,11 +102,21 @@ impl Store {
             return Ok(Swap::Lost(found));
         }
         // The attempt whose answer was lost may be what beat this one.
-        match (&found, &value) {
-            (None, None) => Ok(Swap::Done(revision)),
-            (Some(found), Some(value)) if found.value == value => Ok(Swap::Done(found.mod_revision)),
-            _ => Err(Error::timeout("the store's answer was lost, so the change may or may not have been made")),
-        }
+        let landed = match (found, value) {
+            (None, None) => Some(revision),
+            (Some(found), Some(value)) if found.value == value => Some(found.mod_revision),
+            // A controller may have changed a new object already.
+            (Some(found), Some(value)) if expected == 0 => {
+                let first =
+                    self.range(RangeRequest { key, revision: found.create_revision, ..Default::default() }).await;
+                first
+                    .is_ok_and(|first| first.kvs.iter().any(|first| first.value == value))
+                    .then_some(found.create_revision)
+            }
+            _ => None,
+        };
+        let unknown = || Error::timeout("the store's answer was lost, so the change may or may not have been made");
+        landed.map(Swap::Done).ok_or_else(unknown)
     }
 
     async fn txn(&self, request: TxnRequest) -> Result<members::Answer<TxnResponse>> {

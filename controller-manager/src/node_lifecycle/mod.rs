@@ -196,7 +196,7 @@ impl NodeLifecycle {
         self.timers.lock().is_braked = plan.is_braked;
         self.brake.set(plan.is_braked.into());
         match (was_braked, plan.is_braked) {
-            (false, true) => tracing::warn!("most nodes are not ready, so no pod is evicted or marked unready"),
+            (false, true) => tracing::info!("most nodes are not ready, so no pod is evicted or marked unready"),
             (true, false) => tracing::info!("enough nodes are ready, so pods may be evicted again"),
             _ => {}
         }

@@ -185,7 +185,7 @@ fn a_server_that_has_lost_its_store_sends_watchers_away() {
     watch.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     lab.signal("store-1", "STOP");
     eventually(|| watch.try_wait().unwrap().ok_or("the watch goes on"));
-    lab.kubectl(&["get", "--raw", "/readyz"]).fails_with("the store is out of reach");
+    lab.kubectl(&["get", "--raw", "/readyz"]).fails_with("ServiceUnavailable");
     lab.signal("store-1", "CONT");
     eventually(|| lab.kubectl(&["get", "--raw", "/readyz"]).attempt());
 }

@@ -159,8 +159,10 @@ impl Client {
         http.headers_mut().insert(USER_AGENT, self.user_agent.clone());
         let outcome = timeout(limit, stream.sender.try_send_request(http)).await;
         // A server that is cut off from its store still answers pings, so its failures must move us too.
-        if !matches!(&outcome, Ok(Ok(http)) if !http.status().is_server_error()) {
-            self.transport.leave(&stream);
+        match &outcome {
+            Ok(Ok(http)) if !http.status().is_server_error() => {}
+            Ok(_) => self.transport.leave(&stream),
+            Err(_) => self.transport.abandon(&stream),
         }
         let server = &stream.server;
         match outcome {

@@ -11,7 +11,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use keelson_pki::{Protocol, client_config};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 
@@ -52,6 +52,8 @@ pub struct Transport {
     tls: TlsConnector,
     /// How often a server was left. The current one is this, modulo their number.
     turn: Arc<AtomicUsize>,
+    /// The last turn in which a server let a request time out.
+    silent: watch::Sender<Option<usize>>,
     pool: Mutex<Pool>,
 }
 
@@ -71,6 +73,16 @@ pub struct Stream {
     /// Whether the far end enforces the fence, once it has been asked. Behind a balancer, each connection has its own.
     pub is_fenced: Arc<OnceLock<bool>>,
     turn: usize,
+    silent: watch::Sender<Option<usize>>,
+}
+
+impl Stream {
+    /// Returns once its server has been left for its silence, or one that was used since. A watch cannot tell that
+    /// from a quiet cluster.
+    pub fn abandoned(&self) -> impl Future<Output = ()> + use<> {
+        let (mut silent, turn) = (self.silent.subscribe(), self.turn);
+        async move { _ = silent.wait_for(|silent| *silent >= Some(turn)).await }
+    }
 }
 
 impl Transport {
@@ -80,13 +92,14 @@ impl Transport {
         if config.servers.is_empty() {
             return Err(ConfigError::Invalid("no API server is named".to_owned()));
         }
-        let turn = Arc::<AtomicUsize>::default();
+        let (turn, silent) = (Arc::<AtomicUsize>::default(), watch::Sender::default());
         let showing = |identity| {
             client_config(config.authority.clone(), identity, Protocol::Http2).map(|tls| Self {
                 servers: config.servers.clone(),
                 server_name: config.server_name.clone(),
                 tls: tls.into(),
                 turn: turn.clone(),
+                silent: silent.clone(),
                 pool: Mutex::default(),
             })
         };
@@ -135,6 +148,14 @@ impl Transport {
         }
     }
 
+    /// Moves the watches too.
+    pub fn abandon(&self, stream: &Stream) {
+        if self.servers() > 1 {
+            self.leave(stream);
+            self.silent.send_modify(|silent| *silent = Some(stream.turn).max(*silent));
+        }
+    }
+
     fn patience(&self) -> Patience {
         if self.servers() > 1 { WITH_ALTERNATIVES } else { ALONE }
     }
@@ -160,6 +181,12 @@ impl Transport {
                 tracing::debug!(server = url, error = with_causes(&error), "lost a connection");
             }
         });
-        Ok(Stream { sender, server: Arc::new(server.clone()), is_fenced: Arc::default(), turn })
+        Ok(Stream {
+            sender,
+            server: Arc::new(server.clone()),
+            is_fenced: Arc::default(),
+            turn,
+            silent: self.silent.clone(),
+        })
     }
 }

@@ -53,9 +53,13 @@ impl<K: Object + Message> Watch<K> {
             if let Some(event) = self.frames.next()? {
                 return Ok(Some(event));
             }
-            let Ok(Some(chunk)) = timeout_at(self.deadline, self.answer.http.body_mut().frame()).await else {
-                return Ok(None);
+            let abandoned = self.answer.stream.abandoned();
+            let chunk = tokio::select! {
+                biased;
+                chunk = timeout_at(self.deadline, self.answer.http.body_mut().frame()) => chunk.ok().flatten(),
+                () = abandoned => None,
             };
+            let Some(chunk) = chunk else { return Ok(None) };
             let server = &self.answer.stream.server;
             let chunk = chunk.map_err(|error| Error::Unanswered(format!("{server}: {}", with_causes(&error))))?;
             self.frames.buffer.extend_from_slice(chunk.data_ref().map_or(&[], |data| data));

@@ -62,11 +62,23 @@ impl Leader {
         let held = json!({"metadata": {"namespace": "shop", "name": "test", "resourceVersion": "1"}, "spec": silent});
         server.expect(LIST).await.answer(list(1, std::slice::from_ref(&held)));
         // No claim comes until a read has shown that the silence is not the store's.
-        server.expect(READ).await.answer(held);
-        let call = server.expect("PUT").await;
-        let claim = lease(&call);
-        call.echo();
-        terms.recv().await.unwrap();
+        server.expect(READ).await.answer(held.clone());
+        // These requests have little time, so on a busy machine they may come again.
+        let mut claim = Lease::default();
+        loop {
+            tokio::select! {
+                biased;
+                _ = terms.recv() => break,
+                call = server.expect("leases/test") => {
+                    if call.line == READ {
+                        call.answer(held.clone());
+                    } else {
+                        claim = lease(&call);
+                        call.echo();
+                    }
+                }
+            }
+        }
         Self { server, process, client, claim }
     }
 
@@ -128,10 +140,13 @@ async fn the_lease_grows_before_a_server_without_the_fence_gets_a_write() {
     let mut plain = Scripted::start().await;
     let mut leader = Leader::among(Scripted::with_fence(true).await, &[&plain.url], &[]).await;
     leader.server.expect("PUT").await.refuse(StatusCode::SERVICE_UNAVAILABLE);
-    let read = plain.expect(READ).await;
+    let mut call = plain.expect(READ).await;
     let refused = leader.client.api().create(&prices()).await.unwrap_err();
     assert!(!refused.may_have_applied(), "{refused}");
 
-    read.respond(wire::encode(&leader.claim));
-    assert_eq!(lease(&plain.expect("PUT").await).spec.lease_duration_seconds, Some(15));
+    while call.line == READ {
+        call.respond(wire::encode(&leader.claim));
+        call = plain.expect("leases/test").await;
+    }
+    assert_eq!(lease(&call).spec.lease_duration_seconds, Some(15));
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use axum::body::Body;
 use http::StatusCode;
 use http::header::{AUTHORIZATION, RETRY_AFTER};
 use keelson_api::core::ConfigMap;
-use keelson_client::{Client, Config, Error, Token};
+use keelson_client::{Client, Config, Error, Query, Token};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::{join, time};
 
@@ -65,6 +66,17 @@ async fn an_unanswered_read_goes_to_the_next_server() {
     let (read, _held, ()) =
         join!(api.get(&key), ignore(&mut first), async { second.expect("GET").await.answer(object("prices", 7)) });
     assert_eq!(read.unwrap().metadata.resource_version, "7");
+}
+
+#[tokio::test]
+async fn a_watch_leaves_a_server_that_lets_a_request_time_out() {
+    let (mut first, second) = (Scripted::start().await, Scripted::start().await);
+    let (api, all, prices) = (client(&[&first.url, &second.url]).api(), Query::all(), prices());
+    let endless = Body::from_stream(futures::stream::pending::<std::io::Result<String>>());
+    let (watch, ()) = join!(api.watch(&all, "1"), async { first.expect("watch").await.respond(endless) });
+    let hasty = api.with_timeout(Duration::from_millis(1));
+    hasty.create(&prices).await.unwrap_err();
+    assert_eq!(time::timeout(Duration::from_secs(60), watch.unwrap().next()).await.unwrap().unwrap(), None);
 }
 
 #[tokio::test]
