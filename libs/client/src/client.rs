@@ -25,7 +25,7 @@ const MAX_BODY_BYTES: usize = 1 << 30;
 /// How often one request obeys a server that says "too many requests", and the longest pause that it accepts.
 const MAX_PAUSES: usize = 5;
 const MAX_PAUSE: Duration = Duration::from_secs(5);
-/// The question whether a server enforces the fence needs no credential and no store.
+/// The question whether a server enforces the fence needs no store.
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(2);
 const FENCE: HeaderName = HeaderName::from_static(fence::HEADER);
 
@@ -119,9 +119,7 @@ impl Client {
     /// The outer error would be the same on any server. The inner one is this server's.
     async fn attempt(&self, request: &Request, stream: Stream) -> Result<Result<Answer>> {
         let mut http = keelson_process::with_trace(request.to_http(&stream.server)?);
-        if let Some(credential) = &self.credential {
-            http.headers_mut().insert(AUTHORIZATION, credential.header().await?);
-        }
+        self.authenticate(&mut http).await?;
         if let Some(mandate) = self.mandate.as_ref().filter(|_| !request.is_read()) {
             let is_fenced = mandate.is_fenced()
                 && match self.enforces_fence(&stream).await {
@@ -131,6 +129,13 @@ impl Client {
             http.headers_mut().extend(mandate.permit(is_fenced)?.map(|term| (FENCE, term)));
         }
         Ok(self.exchange(http, stream, request.timeout).await)
+    }
+
+    async fn authenticate(&self, http: &mut http::Request<Full<Bytes>>) -> Result<()> {
+        if let Some(credential) = &self.credential {
+            http.headers_mut().insert(AUTHORIZATION, credential.header().await?);
+        }
+        Ok(())
     }
 
     /// Whether the server in use enforces the fence.
@@ -145,8 +150,13 @@ impl Client {
         }
         let mut question = Request::get("/livez").to_http(&stream.server)?;
         question.headers_mut().insert(FENCE, HeaderValue::from_static(fence::QUESTION));
+        // Upstream's server hangs up after a request from nobody that it knows.
+        self.authenticate(&mut question).await?;
         let answer = self.exchange(question, stream.clone(), QUESTION_TIMEOUT).await;
         let answer = answer.map_err(|error| Error::NotSent(error.to_string()))?;
+        if let (StatusCode::UNAUTHORIZED, Some(credential)) = (answer.http.status(), &self.credential) {
+            credential.forget().await;
+        }
         Ok(*stream.is_fenced.get_or_init(|| answer.http.headers().get(FENCE).is_some_and(|it| it == fence::ENFORCED)))
     }
 
