@@ -5,7 +5,7 @@
 #   ROCKSDB_LIB_DIR    a built RocksDB 11.8 [conda-forge's if micromamba is installed; else cargo compiles one]
 
 readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/keelson
-readonly KUBECTL_VERSION=1.34.3 ROCKSDB_VERSION=11.8.1
+readonly KUBECTL_VERSION=1.34.3 ROCKSDB_VERSION=11.8.1 ETCD_VERSION=3.5
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 
@@ -24,6 +24,15 @@ as_root() {
     has sudo || die "labs with nodes need root, and sudo is not installed"
     sudo env "PATH=$PATH" "$@"
   fi
+}
+
+# patiently CMD...: a request that meets an election fails, and a server listens a moment after its container starts.
+patiently() {
+  local deadline=$((SECONDS + 120))
+  until "$@" 2>/dev/null; do
+    ((SECONDS < deadline)) || { "$@" && return; } || die "gave up on: $*"
+    sleep 0.5
+  done
 }
 
 apt_install() {
@@ -96,6 +105,35 @@ find_kubectl() {
     has kubectl || apt_install kubernetes-client
     say "Using an older kubectl, as $KUBECTL_VERSION could not be had. Tests of newer features may fail with it."
   fi
+}
+
+# unpack_etcd FOLDER: Debian 13 has the right release. Its package is only unpacked, so no service starts.
+unpack_etcd() {
+  local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+  local apt=(apt-get -qq -o "Dir=$1/apt" -o APT::Sandbox::User=root)
+  say "Fetching etcd $ETCD_VERSION from Debian into $1"
+  [[ -e $keyring ]] && mkdir -p "$1"/apt/{etc/apt/{preferences,sources.list}.d,var/lib/apt/lists/partial} &&
+    echo "deb [signed-by=$keyring] http://deb.debian.org/debian trixie main" >"$1/apt/etc/apt/sources.list" &&
+    (cd "$1/apt" && "${apt[@]}" update && "${apt[@]}" download etcd-server && dpkg-deb -x etcd-server_*.deb "$1") &&
+    rm -r "$1/apt"
+}
+
+# For the tests that compare our store with it. Fails if there is none to be had.
+find_etcd() {
+  local folder=$CACHE/etcd-$ETCD_VERSION
+  [[ $(etcd --version 2>/dev/null) != *"Version: $ETCD_VERSION."* ]] || return 0
+  [[ -x $folder/usr/bin/etcd ]] || unpack_etcd "$folder" || return
+  PATH=$folder/usr/bin:$PATH
+}
+
+# find_compose: sets COMPOSE to the words that run Docker Compose.
+# shellcheck disable=SC2034
+find_compose() {
+  local folder=$CACHE/docker-compose
+  COMPOSE=(docker compose)
+  ! docker compose version &>/dev/null || return 0
+  COMPOSE=("$folder/bin/docker-compose")
+  [[ -x ${COMPOSE[0]} ]] || { has micromamba && conda_install "$folder" docker-compose; } || die "Docker Compose is missing"
 }
 
 # setup [PROGRAM:PACKAGE...]: makes the machine ready to build keelson and run labs, and installs these too.

@@ -106,6 +106,14 @@ impl Lab {
         self.kubectl(&["apply", "-f", "-"]).input(manifests).succeeds()
     }
 
+    /// A Node without an agent, whose Lease is long enough that it never counts as lost.
+    pub fn add_idle_node(&self, name: &str) {
+        self.apply(&format!(
+            "---\n{{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {{name: {name}, namespace: kube-node-lease}},
+              spec: {{leaseDurationSeconds: 86400}}}}\n---\n{{apiVersion: v1, kind: Node, metadata: {{name: {name}}}}}"
+        ));
+    }
+
     /// What `kubectl get ARGS` finds, as JSON.
     #[track_caller]
     pub fn get(&self, args: &[&str]) -> Value {

@@ -59,3 +59,9 @@ pub fn failed(error: impl Into<Error>) -> Status {
         }
     }
 }
+
+/// Whether a call failed before any connection came about, and so had no effect.
+pub fn never_connected(status: &Status) -> bool {
+    let mut causes = std::iter::successors(std::error::Error::source(status), |error| (*error).source());
+    causes.any(|error| error.is::<tonic::ConnectError>())
+}

@@ -65,7 +65,9 @@ pub fn run(lab: &Lab, plan: &Plan, interrupted: &AtomicBool) -> Result<History> 
 impl Run<'_> {
     fn perform(&self) -> Result<()> {
         let Self { lab, journal, .. } = *self;
-        let inspector = &Inspector::new(lab)?;
+        let mut inspector = Inspector::new(lab)?;
+        inspector.patience = observers::PATIENCE;
+        let inspector = &inspector;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let workload = runtime.block_on(async { Workload::new(inspector, journal) })?;
         let programs =

@@ -17,6 +17,8 @@ use crate::lab::inspect::Inspector;
 use crate::lab::programs::Program;
 use crate::lab::survey::State;
 
+/// A process that takes longer to answer counts as silent.
+pub const PATIENCE: Duration = Duration::from_secs(1);
 const PROCESS_PAUSE: Duration = Duration::from_millis(500);
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
 /// A probe that takes longer is killed, and has failed.

@@ -96,7 +96,8 @@ mod tests {
     #[test]
     fn offices_and_groups_become_names() {
         let shape = Layout::example(3, 2, 0, Network::Isolated).shape;
-        let holder = |role: Role, leads: bool| Ok((role == Role::Scheduler && leads).then_some(role.on(Host::Control(2))));
+        let holder =
+            |role: Role, leads: bool| Ok((role == Role::Scheduler && leads).then_some(role.on(Host::Control(2))));
         let resolve = |text: &str| {
             let resolved = text.parse::<Target>().unwrap().resolve(&shape, &holder);
             resolved.map_or_else(|error| error.to_string(), |target| target.to_string())

@@ -23,6 +23,8 @@ pub struct Inspector<'a> {
     pub lab: &'a Lab,
     cluster: Connector,
     store: Connector,
+    /// For how long an answer is awaited.
+    pub patience: Duration,
 }
 
 /// The API answered, but not with success.
@@ -40,7 +42,8 @@ impl<'a> Inspector<'a> {
             let authority = Pem::file(lab.certificate(authority));
             Ok(Connector::new(keelson_pki::client_config(authority, Some(credential), Protocol::Http2)?))
         };
-        Ok(Self { lab, cluster: connector("ca", "admin")?, store: connector("store-ca", "store-client")? })
+        let (cluster, store) = (connector("ca", "admin")?, connector("store-ca", "store-client")?);
+        Ok(Self { lab, cluster, store, patience: ANSWER_LIMIT })
     }
 
     /// Gets a path from a component's own port.
@@ -72,7 +75,7 @@ impl<'a> Inspector<'a> {
     }
 
     pub fn run<T: Send>(&self, question: impl Future<Output = Result<T>> + Send) -> Result<T> {
-        self.run_for(ANSWER_LIMIT, question)
+        self.run_for(self.patience, question)
     }
 
     pub fn run_for<T: Send>(&self, limit: Duration, question: impl Future<Output = Result<T>> + Send) -> Result<T> {

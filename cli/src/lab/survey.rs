@@ -79,6 +79,10 @@ impl Inspector<'_> {
         };
         if let Err(error) = self.add_details(&mut finding) {
             finding.note = Some(format!("{error:#}"));
+            // A node's details come from the API server.
+            if program.role != Role::NodeAgent {
+                finding.state = State::Silent;
+            }
         }
         finding
     }

@@ -81,7 +81,7 @@ fn a_labelled_role_adds_to_view_and_through_it_to_admin() {
 fn a_node_gets_a_range_and_taints_and_loses_the_pods_that_cannot_bear_them() {
     let lab = Lab::without_nodes();
     let add = |name: &str, range: &str| {
-        lab.apply(&format!("---\n{{apiVersion: v1, kind: Node, metadata: {{name: {name}}}}}"));
+        lab.add_idle_node(name);
         eventually_is(range, || lab.field(&format!("node/{name}"), ".spec.podCIDR"));
     };
     add("a", "10.244.0.0/24");

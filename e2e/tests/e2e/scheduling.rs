@@ -3,7 +3,7 @@
 use keelson_e2e::{Lab, Run, eventually_is};
 
 fn add_node(lab: &Lab, name: &str) {
-    lab.apply(&format!("---\n{{apiVersion: v1, kind: Node, metadata: {{name: {name}}}}}"));
+    lab.add_idle_node(name);
     let status = r#"{"status": {"allocatable": {"cpu": "1", "pods": "10"},
                                 "conditions": [{"type": "Ready", "status": "True"}]}}"#;
     lab.kubectl(&["patch", "node", name, "--subresource", "status", "-p", status]).succeeds();

@@ -84,11 +84,16 @@ impl<D: Disk> Store<D> {
     }
 
     fn holds(&self, compare: &Compare) -> io::Result<bool> {
+        // An absent key has zeros for numbers, but no value to compare, not even an empty one.
+        let absent = || Ok(compare.target() != CompareTarget::Value && self.holds_for(compare, Version::default())?);
+        if compare.range_end.is_empty() {
+            let found = self.index.get(&compare.key, self.revision());
+            return found.map_or_else(absent, |version| self.holds_for(compare, version));
+        }
         let span = Span::new(&compare.key, &compare.range_end);
         let mut versions = self.index.range(&span, self.revision()).peekable();
         if versions.peek().is_none() {
-            // An absent key has zeros for numbers, but no value to compare, not even an empty one.
-            return Ok(compare.target() != CompareTarget::Value && self.holds_for(compare, Version::default())?);
+            return absent();
         }
         for (_, version) in versions {
             if !self.holds_for(compare, version)? {

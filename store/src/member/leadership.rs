@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use keelson_proto_peer::Empty;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Member, RETRY_PAUSE};
-use crate::raft::{self, LeaderId};
+use crate::raft::{self, Lane, LeaderId};
+use crate::status::never_connected;
 
 /// How many election timeouts requests wait for a leader.
 const ELECTIONS_AWAITED: u32 = 2;
@@ -65,7 +67,7 @@ impl Member {
 
     pub(super) async fn track_leadership(self: Arc<Self>) -> anyhow::Result<()> {
         let mut changes = self.raft.server_metrics();
-        let (mut last_leader, mut last_led) = (None, Instant::now());
+        let (mut last_leader, mut last_led, mut suspected) = (None, Instant::now(), None);
         loop {
             self.inspect(|raft| raft.running_state.clone()).context("Raft has stopped")?;
             let leader = self.inspect(|raft| {
@@ -88,10 +90,40 @@ impl Member {
             if now != self.leadership() {
                 self.announce(now).await;
             }
+            if let Some(heard) = self.overdue_leader().filter(|heard| Some(*heard) != suspected) {
+                suspected = Some(heard);
+                tokio::spawn(self.clone().succeed_if_dead(heard));
+            }
             tokio::select! {
                 Ok(()) = changes.changed() => {}
                 () = sleep(if now == Leadership::Electing { RETRY_PAUSE } else { CHECK_INTERVAL }) => {}
             }
+        }
+    }
+
+    /// The leader that this member follows and when it was last heard, once two heartbeats are missing.
+    fn overdue_leader(&self) -> Option<(LeaderId, Instant)> {
+        let overdue = 2 * Duration::from_millis(self.raft.config().heartbeat_interval);
+        let follows =
+            |leader| self.inspect(|raft| raft.state == ServerState::Follower && raft.vote.leader_id == leader);
+        (*self.heard.lock()).filter(|(leader, heard)| heard.elapsed() > overdue && follows(*leader))
+    }
+
+    /// A leader whose port is closed is not merely slow, so this member stands as soon as the others may vote.
+    async fn succeed_if_dead(self: Arc<Self>, (leader, heard): (LeaderId, Instant)) {
+        let ask = async { self.peers.client(leader.node_id, Lane::Control)?.describe(Empty {}).await };
+        if !timeout(self.tuning.election_timeout, ask)
+            .await
+            .is_ok_and(|asked| asked.is_err_and(|status| never_connected(&status)))
+        {
+            return;
+        }
+        // One after another, so that they seldom split the vote.
+        let turn = self.raft.voter_ids().filter(|voter| *voter != leader.node_id && *voter <= self.id()).count();
+        let promised = Duration::from_millis(self.raft.config().election_timeout_max);
+        sleep_until(heard + promised + self.tuning.election_timeout / 25 * turn as u32).await;
+        if self.overdue_leader() == Some((leader, heard)) && !self.closing.is_cancelled() {
+            self.raft.trigger().elect(true).await.ok();
         }
     }
 

@@ -4,7 +4,6 @@
 //! this member has applied a later leader's entry, it knows that the batch is void, and sends it again: a change of
 //! leader delays a write, but neither fails nor repeats it.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -21,7 +20,7 @@ use tonic::{Code, Status};
 use super::{Leadership, Member, RETRY_PAUSE};
 use crate::raft::{EncodedBatch, Lane, LeaderId, Wire};
 use crate::state::{Fate, Outcome};
-use crate::status::{no_leader, not_leading, refused, stopped, timed_out};
+use crate::status::{never_connected, no_leader, not_leading, refused, stopped, timed_out};
 
 /// One can gather on the disks while the other is answered. More would only make batches smaller.
 const BATCHES_UNDER_WAY: usize = 2;
@@ -106,7 +105,7 @@ impl Member {
                 biased;
                 fate = &mut fate => fate,
                 sent = self.send(leader, batch.encode_to_vec().into()) => match sent {
-                    Err(status) if had_no_effect(&status) => Ok(Fate::Void),
+                    Err(status) if status.code() == Code::Aborted || never_connected(&status) => Ok(Fate::Void),
                     Ok(()) | Err(_) => {
                         drop(turn.take());
                         fate.await
@@ -148,10 +147,4 @@ impl Member {
             tracing::debug!(%status, "the next leader will have to decide this again");
         }
     }
-}
-
-/// Whether the member refused the batch, or no connection to it came about.
-fn had_no_effect(status: &Status) -> bool {
-    let mut causes = std::iter::successors(status.source(), |error| (*error).source());
-    status.code() == Code::Aborted || causes.any(|error| error.is::<tonic::ConnectError>())
 }

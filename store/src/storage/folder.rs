@@ -25,10 +25,10 @@ const FORMAT_PREFIX: &str = "keelson-store ";
 const LOG_FAMILY: &str = "log";
 const STATE_FAMILY: &str = "state";
 /// For each column family, which may hold two.
-const MEMTABLE_BYTES: usize = 16 << 20;
-const BLOCK_CACHE_BYTES: usize = 16 << 20;
+const MEMTABLE_BYTES: usize = 8 << 20;
+const BLOCK_CACHE_BYTES: usize = 8 << 20;
 /// Bounds what a restart replays.
-const WRITE_AHEAD_BYTES: u64 = 64 << 20;
+const WRITE_AHEAD_BYTES: u64 = 32 << 20;
 
 // The keys of the default column family.
 const IDENTITY: &str = "identity";
