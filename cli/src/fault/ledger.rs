@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::fault::Fault;
 use crate::fault::effects::{self, Effects};
 use crate::lab::Lab;
+use crate::lab::engine::Filter;
 use crate::lab::inspect::Inspector;
 use crate::lab::layout::Host;
 use crate::lab::programs::{Program, Role};
@@ -103,7 +104,7 @@ impl<'a> Ledger<'a> {
     /// For when the lab has gained a host.
     pub fn renew_rules(&self) -> Result<()> {
         let effects = self.effects();
-        effects.links.keys().try_for_each(|&host| self.filter(host, &effects))
+        self.filter(effects.links.keys(), &effects)
     }
 
     fn effects(&self) -> Effects {
@@ -123,19 +124,16 @@ impl<'a> Ledger<'a> {
         new.down.difference(&old.down).try_for_each(|&program| engine.kill(program))?;
         revived.iter().try_for_each(|&program| engine.revive(program))?;
         // A container that starts again has a new network.
-        let is_stale = |host: &Host| {
-            old.links.get(host) != new.links.get(host) || revived.iter().any(|program| program.host == *host)
-        };
-        let hosts: BTreeSet<_> = old.links.keys().chain(new.links.keys()).copied().filter(is_stale).collect();
-        // Together, so that a partition comes at one moment.
-        std::thread::scope(|scope| {
-            let changes = Vec::from_iter(hosts.into_iter().map(|host| scope.spawn(move || self.filter(host, new))));
-            changes.into_iter().try_for_each(|change| change.join().expect("filtering does not panic"))
-        })?;
+        if old.links != new.links || !revived.is_empty() {
+            self.filter(old.links.keys().chain(new.links.keys()), new)?;
+        }
         new.paused.iter().try_for_each(|&program| engine.set_paused(program, true))
     }
 
-    fn filter(&self, host: Host, effects: &Effects) -> Result<()> {
-        self.lab.engine().filter(host, &effects.rules(host, &self.lab.layout), effects.delays(host))
+    fn filter<'h>(&self, hosts: impl Iterator<Item = &'h Host>, effects: &Effects) -> Result<()> {
+        let filter =
+            |&host| Filter { host, rules: effects.rules(host, &self.lab.layout), delays: effects.delays(host) };
+        let filters = Vec::from_iter(BTreeSet::from_iter(hosts).into_iter().map(filter));
+        if filters.is_empty() { Ok(()) } else { self.lab.engine().filter(&filters) }
     }
 }

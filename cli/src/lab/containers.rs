@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::lab::engine::{BALLAST, Engine, RESTORE_RULES};
+use crate::lab::engine::{BALLAST, Engine, Filter, RESTORE_RULES};
 use crate::lab::layout::Host;
 use crate::lab::programs::{Program, Role, STORE_QUOTA_BYTES};
 use crate::lab::{Lab, images};
@@ -139,24 +139,30 @@ impl Engine for Docker<'_> {
         self.sidecar(program, &["--network=none", "--volumes-from", self.container(program)?], &command, "")
     }
 
-    fn filter(&self, host: Host, rules: &str, delays: bool) -> Result<()> {
-        for program in host.programs().filter(|program| !shares_container(*program)) {
-            let network = format!("--network=container:{}", self.container(program)?);
-            let flags = [&network, "--user=0", "--cap-add=NET_ADMIN"];
-            let delayer = format!("{}-{}-delayer", self.0.name, program.name());
-            // One from before the container last started would be in a network that is gone.
-            if !docker(&["ps", "-aq", "-f", &format!("name=^{delayer}$")])?.is_empty() {
-                docker(&["rm", "--force", &delayer])?;
-            }
-            if self.is_up(program)? {
-                self.sidecar(program, &[&flags[..], &["--interactive"]].concat(), &RESTORE_RULES, rules)?;
-                if delays {
-                    let flags = [&flags[..], &["--detach", "--name", &delayer]].concat();
-                    self.sidecar(program, &flags, &["keelson", "internal", "delay"], "")?;
-                }
-            }
+    /// Containers are slow to start, so one helper enters all the networks, and another stays to run the delayers.
+    fn filter(&self, filters: &[Filter]) -> Result<()> {
+        let programs = |filter: &Filter| filter.host.programs().filter(|program| !shares_container(*program));
+        let places = Vec::from_iter(filters.iter().flat_map(|filter| programs(filter).map(move |each| (each, filter))));
+        let containers = places.iter().map(|(program, _)| self.container(*program)).collect::<Result<Vec<_>>>()?;
+        let pids = docker(&[&["inspect", "--format", "{{.State.Pid}}"], &containers[..]].concat())?;
+        let (mut install, mut delay) = (String::from("set -e\n"), String::new());
+        for (pid, (_, Filter { rules, delays, .. })) in pids.lines().zip(&places).filter(|(pid, _)| *pid != "0") {
+            let enter = format!("nsenter --net --target {pid}");
+            install.push_str(&format!("{enter} {} <<'END'\n{rules}END\n", RESTORE_RULES.join(" ")));
+            delay.extend(delays.then(|| format!("{enter} keelson internal delay &\n")));
         }
-        Ok(())
+
+        let rights = ["--cap-add=NET_ADMIN", "--cap-add=SYS_ADMIN", "--cap-add=SYS_PTRACE"];
+        let place = ["--user=0", "--pid=host", "--network=none", "--security-opt=apparmor=unconfined"];
+        let (flags, name) = ([&rights[..], &place].concat(), format!("{}-delayers", self.0.name));
+        if !docker(&["ps", "-aq", "-f", &format!("name=^/?{name}$")])?.is_empty() {
+            docker(&["rm", "--force", &name])?;
+        }
+        if !delay.is_empty() {
+            let flags = [&flags[..], &["--detach", "--name", &name]].concat();
+            self.sidecar(Program::BALANCER, &flags, &["sh", "-c", &(delay + "wait")], "")?;
+        }
+        self.sidecar(Program::BALANCER, &[&flags[..], &["--interactive"]].concat(), &["sh"], &install)
     }
 
     fn ctr(&self, node: Host, arguments: &[&str], input: &mut (dyn Read + Send)) -> Result<String> {

@@ -17,6 +17,14 @@ use crate::system::{self, tools};
 pub const BALLAST: &str = "ballast";
 pub const RESTORE_RULES: [&str; 3] = ["iptables-restore", "--wait", "--noflush"];
 
+/// For what a host receives.
+pub struct Filter {
+    pub host: Host,
+    pub rules: String,
+    /// Whether some of the rules send packets to a delayer.
+    pub delays: bool,
+}
+
 /// Each change is safe to repeat.
 pub trait Engine: Sync {
     /// Nothing, if the program does not run.
@@ -26,8 +34,8 @@ pub trait Engine: Sync {
     fn revive(&self, program: Program) -> Result<()>;
     fn set_paused(&self, program: Program, paused: bool) -> Result<()>;
     fn set_disk_full(&self, store: Host, full: bool) -> Result<()>;
-    /// Replaces the rules for what a host receives. With `delays`, some of them send packets to its delayer.
-    fn filter(&self, host: Host, rules: &str, delays: bool) -> Result<()>;
+    /// Takes the filter of every host that has one, or has had one until now.
+    fn filter(&self, filters: &[Filter]) -> Result<()>;
     /// Runs containerd's own client on a node.
     fn ctr(&self, node: Host, arguments: &[&str], input: &mut (dyn Read + Send)) -> Result<String>;
     /// A command that prints the end of a program's log.
@@ -64,11 +72,20 @@ impl Engine for Namespaces<'_> {
         if full { Ok(File::create(ballast)?.set_len(STORE_QUOTA_BYTES)?) } else { system::remove(&ballast) }
     }
 
-    fn filter(&self, host: Host, rules: &str, delays: bool) -> Result<()> {
+    fn filter(&self, filters: &[Filter]) -> Result<()> {
         ensure!(self.0.layout.shape.has_namespaces(), "the machine's own network is never filtered");
         let [program, flags @ ..] = RESTORE_RULES;
-        self.0.in_network(host, || tools::run_with_input(program, &flags, rules.as_bytes()))?;
-        if delays { self.revive(Role::Delayer.on(host)) } else { self.kill(Role::Delayer.on(host)) }
+        let install = |Filter { host, rules, delays }: &Filter| {
+            let delayer = Role::Delayer.on(*host);
+            delays.then(|| self.revive(delayer)).transpose()?;
+            self.0.in_network(*host, || tools::run_with_input(program, &flags, rules.as_bytes()))?;
+            if *delays { Ok(()) } else { self.kill(delayer) }
+        };
+        // Together, so that a partition comes at one moment.
+        std::thread::scope(|scope| {
+            let changes = Vec::from_iter(filters.iter().map(|filter| scope.spawn(|| install(filter))));
+            changes.into_iter().try_for_each(|change| change.join().expect("filtering does not panic"))
+        })
     }
 
     fn ctr(&self, node: Host, arguments: &[&str], input: &mut (dyn Read + Send)) -> Result<String> {

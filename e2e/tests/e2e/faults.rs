@@ -36,7 +36,8 @@ fn processes_are_killed_paused_and_restarted_by_their_office() {
     assert!(lab.fault("pause store-1 --for 10ms").ends_with("Healed fault 1: pause store-1"));
     assert_eq!(lab.fault("list"), "");
     lab.keelson(&["fault", "isolate", "store-1"]).fails_with("--isolated");
-    lab.keelson(&["fault", "kill", "scheduler-standby"]).fails_with("there is no scheduler-standby now");
+    lab.fault("kill scheduler-1");
+    lab.keelson(&["fault", "pause", "scheduler-leader"]).fails_with("there is no scheduler-leader now");
     lab.keelson(&["fault", "heal", "7"]).fails_with("no such fault");
 }
 

@@ -73,6 +73,21 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    /// Takes versions in the order of the history. Sorting them once is much faster than pushing each.
+    pub fn of(mut versions: Vec<(Box<[u8]>, Version)>) -> Self {
+        versions.sort_by(|(a, _), (b, _)| a.cmp(b));
+        let mut versions = versions.into_iter().peekable();
+        let mut keys = std::iter::from_fn(|| {
+            let (name, first) = versions.next()?;
+            let later = std::iter::from_fn(|| Some(versions.next_if(|(other, _)| *other == name)?.1));
+            let mut own = vec![first];
+            own.extend(later);
+            Some(Key { name, versions: own })
+        });
+        let block = || Some(Vec::from_iter(keys.by_ref().take(BLOCK_KEYS / 2))).filter(|keys| !keys.is_empty());
+        Self { blocks: std::iter::from_fn(block).map(Block::new).collect() }
+    }
+
     fn block_of(&self, name: &[u8]) -> usize {
         self.blocks.partition_point(|block| *block.keys[0].name <= *name).saturating_sub(1)
     }

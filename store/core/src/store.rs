@@ -29,6 +29,19 @@ struct Leased {
     keys: BTreeSet<Bytes>,
 }
 
+/// What the index needs of a stored [`KeyValue`]. Decoding this skips the value.
+#[derive(Message)]
+struct Outline {
+    #[prost(bytes, tag = 1)]
+    key: Vec<u8>,
+    #[prost(int64, tag = 2)]
+    created: i64,
+    #[prost(int64, tag = 4)]
+    number: i64,
+    #[prost(int64, tag = 6)]
+    lease: i64,
+}
+
 /// Call [`Store::save`] after applying commands, and before anything reads.
 pub struct Store<D> {
     disk: D,
@@ -48,14 +61,16 @@ pub struct Store<D> {
 impl<D: Disk> Store<D> {
     /// Reads the whole disk once, to build the index.
     pub fn open(disk: D) -> io::Result<Self> {
-        let mut index = Index::default();
+        let mut versions = Vec::new();
         let mut leases = BTreeMap::new();
         let mut revisions = Revisions { current: 1, compacted: -1 };
         let mut roster = Roster::default();
         disk.scan(&[], |key, value| {
             if let Some(position) = Position::from_key(key) {
-                let kv = KeyValue::decode(value)?;
-                index.push(&kv.key, version_of(&kv, position));
+                let Outline { key, created, number, lease } = Outline::decode(value)?;
+                let version =
+                    Version { modified: position.revision, ordinal: position.ordinal, created, number, lease };
+                versions.push((key.into_boxed_slice(), version));
             } else if key.first() == Some(&LEASE_PREFIX) {
                 let lease = Lease::decode(value)?;
                 leases.insert(lease.id, Leased { ttl: lease.ttl, keys: BTreeSet::new() });
@@ -66,6 +81,7 @@ impl<D: Disk> Store<D> {
             }
             Ok(ControlFlow::Continue(()))
         })?;
+        let index = Index::of(versions);
         for (key, version) in index.range(&Span::new(&[], &[0]), revisions.current) {
             if let Some(lease) = leases.get_mut(&version.lease) {
                 lease.keys.insert(Bytes::copy_from_slice(key));

@@ -87,6 +87,8 @@ impl Generation {
         let mut options = ReadOptions::default();
         options.set_iterate_upper_bound((self.number + 1).to_be_bytes());
         options.fill_cache(cache);
+        // What bypasses the cache reads the whole state, and is slowed by a system call for each block.
+        options.set_readahead_size(if cache { 0 } else { CHUNK_BYTES });
         self.folder.db.raw_iterator_cf_opt(self.folder.state_family(), options)
     }
 }
