@@ -33,7 +33,6 @@ pub fn dismantle(lab: &Lab, kept: &[&str]) -> Result<()> {
 
 /// Leaves nothing of a lab but its files.
 pub fn halt(lab: &Lab) -> Result<()> {
-    // First, so that the machine collects the processes that it has started.
     lab.kill(&[Program::SUPERVISOR])?;
     power_off(lab, &Vec::from_iter(lab.layout.shape.hosts()))?;
     network::remove(lab)

@@ -55,7 +55,10 @@ impl Lab {
             self.enter_place_of(program)?;
             Ok(command.stdin(input).spawn()?)
         });
-        let handle = Handle::of(child.with_context(|| format!("cannot start {}", program.name()))?.id())?;
+        let mut child = child.with_context(|| format!("cannot start {}", program.name()))?;
+        let handle = Handle::of(child.id())?;
+        // A node's init cannot end while a zombie is left in its namespace.
+        std::thread::spawn(move || child.wait());
         system::write_private(&self.handle_path(program), serde_json::to_vec(&handle)?)?;
         Ok(handle)
     }
@@ -118,15 +121,9 @@ impl Lab {
     fn await_exit(&self, program: Program) -> Result<()> {
         let Some(handle) = self.handle(program)? else { return Ok(()) };
         system::retry(EXIT_LIMIT, || {
-            // An init ends only after the processes that entered its namespace, which may be our own children.
-            for other in program.host.programs().filter(|other| *other != program && program.role == Role::Init) {
-                self.handle(other)?.iter().for_each(Handle::reap);
-            }
             ensure!(handle.is_gone(), "{}, pid {}, does not end", program.name(), handle.pid);
             Ok(())
-        })?;
-        handle.reap();
-        Ok(())
+        })
     }
 
     /// Nothing, if the program was never started.

@@ -5,7 +5,6 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
@@ -57,11 +56,6 @@ impl Handle {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(0, Iterator::count);
         !Self::of(self.pid).is_ok_and(|now| now == *self)
             || threads <= 1 && stat(self.pid).is_none_or(|stat| stat.zombie)
-    }
-
-    /// Collects the process if it is our own dead child; a PID namespace lasts as long as its zombies do.
-    pub fn reap(&self) {
-        let _not_our_child = waitpid(self.id(), Some(WaitPidFlag::WNOHANG));
     }
 
     fn id(&self) -> Pid {

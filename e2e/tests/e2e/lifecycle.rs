@@ -53,6 +53,8 @@ fn whatever_dies_is_started_again() {
     });
     eventually(|| lab.outer_kubectl(&["scale", "deployment/web", "--replicas", "2"]).attempt());
     eventually_is(["v1"; 2], || lab.pages());
+    // The node's programs are the supervisor's children now.
+    lab.fault("lose-node node-1");
 
     let log = lab.keelson(&["logs", "supervisor", "--json"]).succeeds();
     let events: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
