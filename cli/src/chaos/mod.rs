@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use keelson_process::CancellationToken;
+use tokio::runtime::Runtime;
 
 use crate::chaos::history::{Ending, History, Journal, Mode, Strike};
 use crate::chaos::schedule::Step;
@@ -70,13 +71,19 @@ impl Run<'_> {
         let inspector = &inspector;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let workload = runtime.block_on(async { Workload::new(inspector, journal) })?;
+        let set_up = runtime.block_on(workload.set_up()).context("the lab is not healthy enough to begin");
+        let outcome = set_up.and_then(|()| self.play(inspector, &runtime, &workload));
+        runtime.block_on(workload.clean_up()).unwrap_or_else(|error| say(&format!("{error:#}")));
+        outcome
+    }
+
+    fn play(&self, inspector: &Inspector, runtime: &Runtime, workload: &Workload<'_>) -> Result<()> {
+        let Self { lab, journal, .. } = *self;
         let programs =
             Vec::from_iter(lab.layout.shape.programs().into_iter().filter(|each| each.role.port().is_some()));
         journal.open().processes = programs.iter().map(|program| (program.name(), Vec::new())).collect();
-
         let (healed, over) = (&CancellationToken::new(), &CancellationToken::new());
-        runtime.block_on(workload.set_up()).context("the lab is not healthy enough to begin")?;
-        let outcome = std::thread::scope(|scope| {
+        std::thread::scope(|scope| {
             let _over = over.drop_guard_ref();
             for (row, program) in programs.into_iter().enumerate() {
                 scope.spawn(move || observers::follow_process(inspector, program, row, journal, over));
@@ -91,7 +98,7 @@ impl Run<'_> {
             runtime.block_on(async {
                 let act_and_settle = async {
                     workload.act(healed).await;
-                    self.settle(&workload).await
+                    self.settle(workload).await
                 };
                 tokio::select! {
                     ending = act_and_settle => journal.open().ending = ending,
@@ -99,9 +106,7 @@ impl Run<'_> {
                 }
             });
             striker.join().expect("striking does not panic")
-        });
-        runtime.block_on(workload.clean_up()).unwrap_or_else(|error| say(&format!("{error:#}")));
-        outcome
+        })
     }
 
     /// Carries out the steps. However it ends, it heals all.

@@ -14,7 +14,7 @@ use crate::chaos::history::{Journal, Mode, Probe};
 use crate::commands::exec;
 use crate::lab::Lab;
 use crate::lab::inspect::Inspector;
-use crate::lab::programs::Program;
+use crate::lab::programs::{Program, Role};
 use crate::lab::survey::State;
 
 /// A process that takes longer to answer counts as silent.
@@ -37,7 +37,8 @@ pub fn follow_process(
     while !stop.is_cancelled() {
         let (asked, finding) = (journal.now(), inspector.probe(program));
         let mode = match finding.state {
-            State::Ready if finding.note.is_some() => Mode::Unready,
+            // It has an alarm.
+            State::Ready if program.role == Role::Store && finding.note.is_some() => Mode::Unready,
             State::Ready if finding.leader == Some(true) => Mode::Leading,
             State::Ready => Mode::Ready,
             State::NotReady => Mode::Unready,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 use crate::commands::down;
@@ -146,9 +146,12 @@ fn restore(lab: &Lab, file: &Path) -> Result<String> {
 }
 
 fn recover(lab: &Lab, survivor: Host) -> Result<String> {
-    if let Some((leader, _)) = witnesses(&Inspector::new(lab)?)?.into_iter().find(|(_, leads)| *leads) {
-        bail!("the store has its quorum, and {leader} leads it. To renew one member, use `keelson store replace`");
-    }
+    // Whether one leads says less: they may be in the middle of an election.
+    let answering = witnesses(&Inspector::new(lab)?)?.len();
+    ensure!(
+        2 * answering <= lab.layout.shape.stores.into(),
+        "the store has its quorum, for most members answer. To renew one, use `keelson store replace`"
+    );
     // A lab that was stopped without its quorum cannot start, so this must do without it.
     if lab.layout.shape.has_namespaces() && !network::exists(lab) {
         down::halt(lab).and_then(|()| Ledger::forget(lab)).and_then(|()| network::create(lab))?;

@@ -179,7 +179,7 @@ mod tests {
     fn a_fault_that_cannot_work_is_refused() {
         for (network, fault, cause) in [
             (Network::Loopback, "isolate store-1", "no network of its own"),
-            (Network::Isolated, "disk-full node-1", "only a store's disk"),
+            (Network::Isolated, "disk-full stores,nodes", "only a store's disk"),
             (Network::Isolated, "lose-node store-1", "takes nodes"),
             (Network::Isolated, "lose-node node-1.nodeagent", "takes nodes"),
             (Network::Isolated, "partition apiserver-1 scheduler-1", "would change nothing"),

@@ -31,7 +31,7 @@ fn path(lab: &Lab) -> PathBuf {
 }
 
 impl Fault {
-    /// The same with only processes and hosts as its targets. `holder` finds who is in an office.
+    /// The same with a process in place of each office. `holder` finds who is in an office.
     pub fn resolve_with(&self, lab: &Lab, holder: impl Fn(Role, bool) -> Result<Option<Program>>) -> Result<Self> {
         let mut fault = self.clone();
         for target in fault.targets_mut() {

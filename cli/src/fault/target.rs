@@ -24,7 +24,7 @@ const OFFICES: [(&str, Role, bool); 6] = [
 pub struct Target(Vec<String>);
 
 impl Target {
-    /// The same with only processes and hosts, which keep their meaning. `holder` finds who is in an office.
+    /// The same with a process in place of each office. `holder` finds who is in an office.
     pub fn resolve(&self, shape: &Shape, holder: &impl Fn(Role, bool) -> Result<Option<Program>>) -> Result<Self> {
         let mut names = Vec::new();
         for word in &self.0 {
@@ -32,20 +32,14 @@ impl Target {
                 names.push(holder(role, leads)?.with_context(|| format!("there is no {word} now"))?.name());
                 continue;
             }
-            let found: Vec<_> = match word.as_str() {
-                "stores" => shape.store_hosts().map(|host| host.to_string()).collect(),
-                "control-planes" => shape.control_hosts().map(|host| host.to_string()).collect(),
-                "nodes" => shape.node_hosts().map(|host| host.to_string()).collect(),
-                _ => strikable(shape).find(|program| means(word, *program)).map(|_| word.clone()).into_iter().collect(),
-            };
-            if found.is_empty() {
+            if !strikable(shape).any(|program| means(word, program)) {
                 let offices = OFFICES.map(|(office, ..)| office).join(", ");
                 bail!(
                     "the lab has no {word}. Name a process from `keelson status`, a host such as control-1, or one of: \
                      stores, control-planes, nodes, {offices}"
                 );
             }
-            names.extend(found);
+            names.push(word.clone());
         }
         Ok(Self(names))
     }
@@ -70,7 +64,10 @@ fn strikable(shape: &Shape) -> impl Iterator<Item = Program> {
 }
 
 fn means(word: &str, program: Program) -> bool {
-    word == program.name() || word == program.host.to_string()
+    match (word, program.host) {
+        ("stores", Host::Store(_)) | ("control-planes", Host::Control(_)) | ("nodes", Host::Node(_)) => true,
+        (_, host) => word == program.name() || word == host.to_string(),
+    }
 }
 
 impl FromStr for Target {
@@ -94,7 +91,7 @@ mod tests {
     use crate::lab::layout::{Layout, Network};
 
     #[test]
-    fn offices_and_groups_become_names() {
+    fn offices_become_names() {
         let shape = Layout::example(3, 2, 0, Network::Isolated).shape;
         let holder =
             |role: Role, leads: bool| Ok((role == Role::Scheduler && leads).then_some(role.on(Host::Control(2))));
@@ -102,7 +99,7 @@ mod tests {
             let resolved = text.parse::<Target>().unwrap().resolve(&shape, &holder);
             resolved.map_or_else(|error| error.to_string(), |target| target.to_string())
         };
-        assert_eq!(resolve("scheduler-leader,stores,control-1"), "scheduler-2,store-1,store-2,store-3,control-1");
+        assert_eq!(resolve("scheduler-leader,stores,control-1"), "scheduler-2,stores,control-1");
         assert_eq!(resolve("store-leader"), "there is no store-leader now");
         for absent in ["nodes", "store-4", "supervisor", "door"] {
             assert!(resolve(absent).starts_with(&format!("the lab has no {absent}.")));

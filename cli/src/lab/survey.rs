@@ -116,7 +116,11 @@ impl Inspector<'_> {
                 finding.note = Some(status.errors.join(", ")).filter(|errors| !errors.is_empty());
             }
             Role::Scheduler | Role::ControllerManager => finding.leader = Some(leads(&self.ask(program, "/metrics")?)),
-            Role::NodeAgent => finding.note = node_obstacle(&self.object(&format!("/api/v1/nodes/{}", program.host))?),
+            Role::NodeAgent => {
+                if let Some(obstacle) = node_obstacle(&self.object(&format!("/api/v1/nodes/{}", program.host))?) {
+                    (finding.state, finding.note) = (State::NotReady, Some(obstacle));
+                }
+            }
             _ => {}
         }
         Ok(())

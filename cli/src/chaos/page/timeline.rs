@@ -83,7 +83,7 @@ impl Canvas {
         let mut bars = Vec::new();
         for (index, impact) in report.faults.iter().enumerate() {
             let Some(fault) = &impact.fault else { continue };
-            let words = Vec::from_iter(fault.split([' ', ',']).take(2)).join(" ");
+            let words = fault.split(" --").next().unwrap_or_default();
             let label = if report.faults.len() > 40 { String::new() } else { format!("{} {words}", index + 1) };
             let (left, length) = (self.x(impact.start), 5.8 * label.len() as f64 + 8.0);
             let text_left = left.min(WIDTH - length);

@@ -54,7 +54,7 @@ impl<'a> Workload<'a> {
 
     pub async fn set_up(&self) -> Result<()> {
         let namespace = Namespace { metadata: ObjectMeta::named("", &self.namespace), ..Namespace::default() };
-        self.api().create(&namespace).await.context("cannot make a namespace")?;
+        self.any.api().create(&namespace).await.context("cannot make a namespace")?;
         self.offer_slots(true).await.context("cannot mark the nodes")?;
         self.create_registers().await
     }

@@ -36,7 +36,7 @@ impl Workload<'_> {
         let slots = json!({self.resource(): offered.then(|| NODE_SLOTS.to_string())});
         let patch = Patch::Merge(json!({"status": {"capacity": slots, "allocatable": slots}}));
         for node in &self.nodes {
-            self.api::<Node>().patch_status(&Key::cluster(node), &patch).await?;
+            self.any.api::<Node>().patch_status(&Key::cluster(node), &patch).await?;
         }
         let mut history = self.journal.open();
         (history.set_size, history.node_slots) = (self.set_size(), NODE_SLOTS);
