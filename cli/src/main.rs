@@ -88,3 +88,24 @@ fn main() -> ExitCode {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+    use clap::error::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn every_verb_explains_itself() {
+        let mut pending = vec![(vec!["keelson".to_owned()], Args::command())];
+        while let Some((words, command)) = pending.pop() {
+            let asked = Args::try_parse_from(words.iter().map(String::as_str).chain(["--help"]));
+            assert_eq!(asked.err().map(|error| error.kind()), Some(ErrorKind::DisplayHelp), "{words:?}");
+            assert!(command.get_about().is_some(), "{words:?}");
+            for verb in command.get_subcommands().filter(|verb| !verb.is_hide_set()) {
+                pending.push(([&words[..], &[verb.get_name().into()]].concat(), verb.clone()));
+            }
+        }
+    }
+}

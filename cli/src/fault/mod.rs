@@ -21,8 +21,7 @@ use crate::system::parse_duration;
 const MAX_DELAY: Duration = Duration::from_secs(30);
 
 /// It is written in the same words on the command line, in a scenario and in the ledger.
-#[derive(Clone, Debug, PartialEq, Parser, Serialize, Deserialize)]
-#[command(name = "fault", no_binary_name = true, disable_help_flag = true, disable_help_subcommand = true)]
+#[derive(Clone, Debug, PartialEq, clap::Subcommand, Serialize, Deserialize)]
 #[command(about = None, long_about = None)]
 #[serde(try_from = "String", into = "String")]
 pub enum Fault {
@@ -58,6 +57,15 @@ pub enum Fault {
     DiskFull { target: Target },
     /// Cut a node's power: its agent and all its containers end
     LoseNode { target: Target },
+}
+
+/// A fault's words, away from the command line.
+#[derive(Parser)]
+#[command(name = "fault", no_binary_name = true, disable_help_flag = true, disable_help_subcommand = true)]
+#[command(arg_required_else_help = false)]
+struct Words {
+    #[command(subcommand)]
+    fault: Fault,
 }
 
 fn parse_delay(text: &str) -> Result<Duration, String> {
@@ -115,7 +123,7 @@ impl FromStr for Fault {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::try_parse_from(text.split_whitespace()).map_err(|error| {
+        Words::try_parse_from(text.split_whitespace()).map(|words| words.fault).map_err(|error| {
             // What follows the first paragraph is about the command line.
             let all = error.to_string();
             let cause = all.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
@@ -164,6 +172,7 @@ mod tests {
     fn a_bad_fault_is_refused_with_its_cause() {
         for (text, cause) in [
             ("explode store-1", "'explode'"),
+            ("", "requires a subcommand"),
             ("kill", "<TARGET>"),
             ("kill store-1,", "separated by commas"),
             ("loss store-1 --percent 101", "1..=100"),

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::lab::{Lab, RECORD, containers};
 use crate::system;
 
+const COMPOSE_VARIABLE: &str = "KEELSON_COMPOSE";
 const ROOTS_HOME: &str = "/var/lib/keelson";
 /// Long enough for the supervisor, or a fault, to finish with the lab.
 const LOCK_LIMIT: Duration = Duration::from_secs(15);
@@ -28,7 +29,7 @@ pub struct AnyChoice {
     own: Choice,
     /// Use the lab that `docker compose up` started from this checkout, or from the one in DIR
     #[arg(long, value_name = "DIR", num_args = 0..=1, require_equals = true, default_missing_value = ".")]
-    #[arg(env = "KEELSON_COMPOSE", global = true)]
+    #[arg(env = COMPOSE_VARIABLE, global = true)]
     compose: Option<PathBuf>,
 }
 
@@ -68,6 +69,11 @@ pub(super) fn home() -> Result<PathBuf> {
 
 impl Choice {
     pub fn folder(&self) -> Result<PathBuf> {
+        // Or else `down` would remove another lab than the one that `status` has just shown.
+        ensure!(
+            std::env::var_os(COMPOSE_VARIABLE).is_none(),
+            "{COMPOSE_VARIABLE} is set, but this is not a command for the compose lab. Use `docker compose`, or unset it"
+        );
         Ok(home()?.join("labs").join(&self.name))
     }
 

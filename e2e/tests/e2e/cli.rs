@@ -69,6 +69,8 @@ fn bad_requests_are_explained() {
     for verb in [&["pids"][..], &["status"], &["exec", "true"], &["image", "import", "web.tar"]] {
         lab.keelson(verb).fails_with("there is no lab named default");
     }
+    lab.keelson(&["status", "--compose"]).fails_with("holds no lab; run `docker compose up`");
+    lab.keelson(&["down"]).env("KEELSON_COMPOSE", ".").fails_with("not a command for the compose lab");
     assert_eq!(lab.keelson(&["down"]).succeeds(), "There is no lab named default.");
     assert_eq!(names(lab.home()), [""; 0]);
 }
