@@ -124,6 +124,12 @@ pub struct Ending {
     pub values: Option<BTreeMap<String, Value>>,
 }
 
+impl Mode {
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Leading | Self::Ready)
+    }
+}
+
 impl Call {
     pub fn has_failed(&self) -> bool {
         matches!(self.outcome, Outcome::Failed(_) | Outcome::Unknown(_))

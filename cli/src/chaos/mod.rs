@@ -69,7 +69,7 @@ impl Run<'_> {
         let mut inspector = Inspector::new(lab)?;
         inspector.patience = observers::PATIENCE;
         let inspector = &inspector;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = system::runtime()?;
         let workload = runtime.block_on(async { Workload::new(inspector, journal) })?;
         let set_up = runtime.block_on(workload.set_up()).context("the lab is not healthy enough to begin");
         let outcome = set_up.and_then(|()| self.play(inspector, &runtime, &workload));
@@ -144,10 +144,7 @@ impl Run<'_> {
         say(&format!("{start:6.1} s  {}", done.clone().unwrap_or_else(|why| format!("skipped {fault}: {why}"))));
         let (end, mut history) = (self.journal.now(), self.journal.open());
         history.strikes.push(Strike { asked: fault.to_string(), done, start, end });
-        entry
-            .ok()
-            .filter(|_| !matches!(fault, Fault::Restart { .. }))
-            .map(|entry| (entry.id, history.strikes.len() - 1))
+        entry.ok().filter(|_| fault.lasts()).map(|entry| (entry.id, history.strikes.len() - 1))
     }
 
     fn note_healed(&self, row: usize) {
@@ -184,7 +181,7 @@ impl Run<'_> {
 }
 
 fn unhealthy(history: &History, healed: f64) -> Vec<String> {
-    let is_well = |changes: &[(f64, Mode)]| matches!(changes.last(), Some((_, Mode::Leading | Mode::Ready)));
+    let is_well = |changes: &[(f64, Mode)]| changes.last().is_some_and(|(_, mode)| mode.is_ready());
     let unwell = history.processes.iter().filter(|(_, changes)| !is_well(changes));
     let probe = history.probes.last().and_then(|last| match &last.failure {
         Some(failure) => Some(format!("the probe fails: {failure}")),

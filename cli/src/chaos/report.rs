@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::chaos::check::{self, Verdict};
-use crate::chaos::history::{Call, History, Mode, Strike};
+use crate::chaos::history::{Call, History, Strike};
 use crate::chaos::{Plan, page};
 use crate::lab::layout::Shape;
 
@@ -109,9 +109,8 @@ fn impact(strike: &Strike, history: &History) -> Impact {
 fn first_health(history: &History, time: f64) -> Option<f64> {
     let rows = || history.processes.iter().map(|(_, changes)| changes);
     let is_healthy = |moment: &f64| {
-        rows().all(|changes| {
-            matches!(changes.iter().rfind(|(since, _)| since <= moment), Some((_, Mode::Leading | Mode::Ready)))
-        })
+        rows()
+            .all(|changes| changes.iter().rfind(|(since, _)| since <= moment).is_some_and(|(_, mode)| mode.is_ready()))
     };
     let later = rows().flatten().map(|(since, _)| *since).filter(|since| *since > time);
     later.chain([time]).filter(is_healthy).reduce(f64::min)
@@ -120,7 +119,7 @@ fn first_health(history: &History, time: f64) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::chaos::history::{Outcome, Value};
+    use crate::chaos::history::{Mode, Outcome, Value};
 
     #[test]
     fn a_fault_is_charged_with_its_gap_its_errors_and_its_recovery() {

@@ -73,7 +73,7 @@ impl Scenario {
             serde_saphyr::from_slice_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
         let [scenario] = <[Self; 1]>::try_from(Vec::from_iter(documents.into_iter().flatten()))
             .map_err(|all| anyhow!("it holds {} scenarios, where one belongs", all.len()))?;
-        let is_timed_restart = |step: &&Step| step.lasting.is_some() && matches!(step.fault, Fault::Restart { .. });
+        let is_timed_restart = |step: &&Step| step.lasting.is_some() && !step.fault.lasts();
         if let Some(step) = scenario.faults.iter().find(is_timed_restart) {
             bail!("`{}` is over at once, and takes no `for`; use kill", step.fault);
         }
@@ -93,7 +93,7 @@ pub fn draw(seed: u64, duration: Duration, shape: &Shape) -> Vec<Step> {
         let fault = draw_fault(&mut random, shape);
         // Long enough, for a node, that its pods move.
         let range = if matches!(fault, Fault::LoseNode { .. }) { 80..200 } else { 20..120 };
-        let lasting = if matches!(fault, Fault::Restart { .. }) { None } else { Some(tenths(&mut random, range)) };
+        let lasting = fault.lasts().then(|| tenths(&mut random, range));
         steps.push(Step { at: Span(at), fault, lasting: lasting.map(|lasting| Span(lasting.min(duration - at))) });
         let lasting = lasting.unwrap_or_default();
         at += if random.random_ratio(1, 4) { lasting / 2 } else { lasting + tenths(&mut random, 20..60) };

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::fault::Ledger;
 use crate::lab::layout::Host;
 use crate::lab::programs::{Program, Role};
 use crate::lab::{Choice, Lab, network};
@@ -31,11 +32,12 @@ pub fn dismantle(lab: &Lab, kept: &[&str]) -> Result<()> {
     retry(SETTLE_LIMIT, || lab.remove_files(kept))
 }
 
-/// Leaves nothing of a lab but its files.
+/// Leaves nothing of a lab but its files, and no fault.
 pub fn halt(lab: &Lab) -> Result<()> {
     lab.kill(&[Program::SUPERVISOR])?;
     power_off(lab, &Vec::from_iter(lab.layout.shape.hosts()))?;
-    network::remove(lab)
+    network::remove(lab)?;
+    Ledger::forget(lab)
 }
 
 pub fn power_off(lab: &Lab, hosts: &[Host]) -> Result<()> {

@@ -43,7 +43,7 @@ enum Verb {
 
 pub fn run(Args { lab, lasting, verb }: Args) -> Result<()> {
     let lab = &lab.open()?;
-    let lasts = matches!(&verb, Verb::Inject(fault) if !matches!(fault, Fault::Restart { .. }));
+    let lasts = matches!(&verb, Verb::Inject(fault) if fault.lasts());
     ensure!(lasts || lasting.is_none(), "--for goes only with a fault that lasts");
     match verb {
         Verb::List => report("", Ledger::read(lab)?.entries()),

@@ -78,10 +78,10 @@ fn add(lab: &mut Lab) -> Result<()> {
 }
 
 fn copy_images(lab: &Lab, to: Host) -> Result<()> {
-    let mut present = images::tagged(lab, to)?;
+    let (mut present, ledger) = (images::tagged(lab, to)?, Ledger::read(lab)?);
     for from in lab.layout.shape.node_hosts().filter(|host| *host != to) {
         // One that is down, or paused, has nothing to give.
-        if Ledger::read(lab)?.affects(Role::Containerd.on(from)) || lab.running(Role::Containerd.on(from))?.is_none() {
+        if ledger.affects(Role::Containerd.on(from)) || lab.running(Role::Containerd.on(from))?.is_none() {
             continue;
         }
         for image in images::tagged(lab, from)? {

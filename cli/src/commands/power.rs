@@ -19,8 +19,7 @@ pub fn stop(choice: &Choice) -> Result<()> {
         for roles in [&clients[..], &[Role::ApiServer], &[Role::Store]] {
             lab.stop(&Vec::from_iter(roles.iter().flat_map(|&role| lab.layout.shape.programs_of(role))))?;
         }
-        down::halt(&lab)?;
-        Ledger::forget(&lab)
+        down::halt(&lab)
     })?;
     super::print(&format!(
         "The lab {} is stopped, and keeps its data. `{}` runs it again.\n",
@@ -34,7 +33,7 @@ pub fn start(choice: &Choice) -> Result<()> {
     preflight::check(&lab.layout.shape)?;
     if lab.layout.shape.has_namespaces() && !network::exists(&lab) {
         // A crash, or a `stop` that was cut short, may have left anything.
-        down::halt(&lab).and_then(|()| Ledger::forget(&lab))?;
+        down::halt(&lab)?;
     }
     Ledger::read(&lab)?.heal(|_| true)?;
     let started = Startup::new(&lab, system::catch_interrupts()?)?.everything(None);

@@ -154,7 +154,7 @@ fn recover(lab: &Lab, survivor: Host) -> Result<String> {
     );
     // A lab that was stopped without its quorum cannot start, so this must do without it.
     if lab.layout.shape.has_namespaces() && !network::exists(lab) {
-        down::halt(lab).and_then(|()| Ledger::forget(lab)).and_then(|()| network::create(lab))?;
+        down::halt(lab).and_then(|()| network::create(lab))?;
     }
     let hosts: Vec<_> = lab.layout.shape.store_hosts().collect();
     let others: Vec<_> = hosts.iter().copied().filter(|host| *host != survivor).collect();

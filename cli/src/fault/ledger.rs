@@ -84,7 +84,7 @@ impl<'a> Ledger<'a> {
         self.entries.push(entry.clone());
         self.save()?;
         let outcome = self.bring_about(&before, &self.effects());
-        if outcome.is_err() || matches!(entry.fault, Fault::Restart { .. }) {
+        if outcome.is_err() || !entry.fault.lasts() {
             let healed = self.heal(|other| other.id == entry.id);
             return outcome.and(healed).map(|_| entry);
         }

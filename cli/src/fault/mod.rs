@@ -97,6 +97,11 @@ impl Fault {
         self.targets().iter().any(|target| target.names(host))
     }
 
+    /// A restart is over at once. Any other fault stays until it is healed.
+    pub fn lasts(&self) -> bool {
+        !matches!(self, Self::Restart { .. })
+    }
+
     pub fn needs_network(&self) -> bool {
         matches!(self, Self::Partition { .. } | Self::Isolate { .. } | Self::Loss { .. } | Self::Delay { .. })
     }

@@ -12,7 +12,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelson_pki::{Pem, Protocol};
 use keelson_process::Connector;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -22,6 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::lab::Lab;
 use crate::lab::inspect;
 use crate::lab::layout::{API_PORT, BALANCER_PORT, Host};
+use crate::system;
 
 /// For each listener. Further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 4_096;
@@ -53,9 +53,9 @@ pub fn inherited_port() -> Result<std::net::TcpListener> {
 pub fn run(lab: &Lab, outer: std::net::TcpListener) -> Result<()> {
     let layout = &lab.layout;
     let addresses = layout.shape.control_hosts().map(|host| layout.socket(host, API_PORT)).collect();
-    let servers = Arc::new(Servers::new(addresses, Pem::file(lab.certificate("ca")))?);
+    let servers = Arc::new(Servers::new(addresses, lab.connector("ca", None)?));
     outer.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    system::runtime()?.block_on(async {
         let outer = TcpListener::from_std(outer).context("only `keelson up` can start a balancer")?;
         let address = layout.socket(Host::Door, BALANCER_PORT);
         let inner = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
@@ -103,9 +103,8 @@ async fn read_hello(client: &mut TcpStream) -> io::Result<Vec<u8>> {
 }
 
 impl Servers {
-    fn new(addresses: Vec<SocketAddr>, authority: Pem) -> Result<Self> {
-        let connector = Connector::new(keelson_pki::client_config(authority, None, Protocol::Http2)?);
-        Ok(Self { addresses, favourite: AtomicUsize::new(0), connector, review: Mutex::new(Instant::now()) })
+    fn new(addresses: Vec<SocketAddr>, connector: Connector) -> Self {
+        Self { addresses, favourite: AtomicUsize::new(0), connector, review: Mutex::new(Instant::now()) }
     }
 
     async fn choose(&self, hello: &[u8]) -> Result<TcpStream> {
@@ -152,6 +151,8 @@ async fn greet(address: SocketAddr, hello: &[u8]) -> Result<TcpStream> {
 
 #[cfg(test)]
 mod tests {
+    use keelson_pki::{Pem, Protocol};
+
     use super::*;
 
     async fn listen() -> (TcpListener, SocketAddr) {
@@ -172,7 +173,8 @@ mod tests {
             }
         });
         let authority = Pem::Data(keelson_pki::Authority::generate("test").unwrap().certificate_pem().into());
-        let servers = Arc::new(Servers::new(vec![dead.local_addr().unwrap(), frozen, alive], authority).unwrap());
+        let connector = Connector::new(keelson_pki::client_config(authority, None, Protocol::Http2).unwrap());
+        let servers = Arc::new(Servers::new(vec![dead.local_addr().unwrap(), frozen, alive], connector));
         tokio::spawn(serve(door, servers.clone()));
 
         let sent = b"\x16\x03\x01\x00\x05hello, and what follows";

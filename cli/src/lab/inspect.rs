@@ -14,6 +14,7 @@ use tonic::transport::{Channel, Endpoint};
 use crate::lab::Lab;
 use crate::lab::layout::{API_PORT, Host, STORE_PORT};
 use crate::lab::programs::{Program, Role};
+use crate::system;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 /// A longer answer is an error.
@@ -35,14 +36,18 @@ pub struct Refusal {
     body: String,
 }
 
+impl Lab {
+    /// Trusts one of the lab's authorities. Probes need no `user`.
+    pub fn connector(&self, authority: &str, user: Option<&str>) -> Result<Connector> {
+        let credential = user.map(|user| KeyPair::files(self.certificate(user), self.key(user)));
+        let authority = Pem::file(self.certificate(authority));
+        Ok(Connector::new(keelson_pki::client_config(authority, credential, Protocol::Http2)?))
+    }
+}
+
 impl<'a> Inspector<'a> {
     pub fn new(lab: &'a Lab) -> Result<Self> {
-        let connector = |authority, user| -> Result<Connector> {
-            let credential = KeyPair::files(lab.certificate(user), lab.key(user));
-            let authority = Pem::file(lab.certificate(authority));
-            Ok(Connector::new(keelson_pki::client_config(authority, Some(credential), Protocol::Http2)?))
-        };
-        let (cluster, store) = (connector("ca", "admin")?, connector("store-ca", "store-client")?);
+        let (cluster, store) = (lab.connector("ca", Some("admin"))?, lab.connector("store-ca", Some("store-client"))?);
         Ok(Self { lab, cluster, store, patience: ANSWER_LIMIT })
     }
 
@@ -80,7 +85,7 @@ impl<'a> Inspector<'a> {
 
     pub fn run_for<T: Send>(&self, limit: Duration, question: impl Future<Output = Result<T>> + Send) -> Result<T> {
         self.lab.in_network(Host::Door, || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = system::runtime()?;
             runtime.block_on(async { tokio::time::timeout(limit, question).await.ok().context("no answer")? })
         })
     }

@@ -72,6 +72,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if duration > Duration::from_hours(24) { Err(format!("{text} is more than a day")) } else { Ok(duration) }
 }
 
+/// It runs on the caller's thread, and so in that thread's namespaces.
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

@@ -7,13 +7,12 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelson_pki::{Pem, Protocol};
-use keelson_process::Connector;
 
 use crate::internal::balancer;
 use crate::lab::layout::{API_PORT, Host};
 use crate::lab::programs::Role;
 use crate::lab::{Lab, inspect};
+use crate::system;
 
 /// Holds the lab's record, and one container's part of its `pki`.
 const OWN_FOLDER: &str = "/etc/keelson";
@@ -63,9 +62,8 @@ fn probe(lab: &Lab, address: Option<SocketAddr>) -> Result<()> {
     let agent = || Role::NodeAgent.on(Host::Node(node::number()?)).socket(lab);
     let address = address.or_else(agent).context("this container is no node")?;
     let authority = if Some(address.port()) == Role::Store.port() { "store-ca" } else { "ca" };
-    let connector =
-        Connector::new(keelson_pki::client_config(Pem::file(lab.certificate(authority)), None, Protocol::Http2)?);
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let connector = lab.connector(authority, None)?;
+    system::runtime()?.block_on(async {
         let answer = inspect::get(&connector, format!("https://{address}/readyz").parse()?);
         tokio::time::timeout(PROBE_LIMIT, answer).await.context("no answer")?.map(drop)
     })
