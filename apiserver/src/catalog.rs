@@ -83,7 +83,7 @@ impl Endpoint {
 
     fn objects(subresource: &'static str, verbs: &'static [&'static str], objects: Objects) -> Self {
         let body = (objects.kind.resource(), objects.kind.schema());
-        let resource = if subresource.is_empty() { body.0 } else { objects.shelf.kind.resource() };
+        let resource = if subresource == objects.part.subresource() { body.0 } else { objects.shelf.kind.resource() };
         Self { resource, subresource, body, verbs, handler: Handler::Objects(objects) }
     }
 }
@@ -94,20 +94,21 @@ impl Catalog {
         for shelf in cache.shelves() {
             let whole = Objects { shelf: shelf.clone(), kind: shelf.kind.clone(), view: None, part: Part::Main };
             let verbs = if shelf.kind.info().deletes_collections { ALL_VERBS } else { ALL_BUT_DELETE_COLLECTION };
-            for &part in shelf.kind.info().parts {
-                let (name, verbs) =
-                    if part == Part::Finalize { ("finalize", &["update"][..]) } else { ("status", PART_VERBS) };
-                endpoints.push(Endpoint::objects(name, verbs, Objects { part, ..whole.clone() }));
-            }
+            let mut resources = vec![whole.clone()];
             for view in shelf.kind.views() {
-                let (name, verbs) = view.subresource().map_or(("", verbs), |name| (name, PART_VERBS));
-                endpoints.push(Endpoint::objects(
-                    name,
-                    verbs,
-                    Objects { kind: view.kind(), view: Some(view), ..whole.clone() },
-                ));
+                let objects = Objects { kind: view.kind(), view: Some(view.clone()), ..whole.clone() };
+                match view.subresource() {
+                    Some(name) => endpoints.push(Endpoint::objects(name, PART_VERBS, objects)),
+                    None => resources.push(objects),
+                }
             }
-            endpoints.push(Endpoint::objects("", verbs, whole));
+            for objects in resources {
+                for &part in objects.kind.info().parts {
+                    let verbs = if part == Part::Finalize { &["update"] } else { PART_VERBS };
+                    endpoints.push(Endpoint::objects(part.subresource(), verbs, Objects { part, ..objects.clone() }));
+                }
+                endpoints.push(Endpoint::objects("", verbs, objects));
+            }
         }
         endpoints.sort_by_key(Endpoint::address);
         Self { endpoints, openapi: Default::default() }

@@ -17,6 +17,9 @@ pub enum Problem {
     Forbidden,
     NotFound,
     TooLong,
+    TooMany,
+    WrongType,
+    Internal,
 }
 
 impl Problem {
@@ -30,6 +33,9 @@ impl Problem {
             Self::Forbidden => ("FieldValueForbidden", "Forbidden"),
             Self::NotFound => ("FieldValueNotFound", "Not found"),
             Self::TooLong => ("FieldValueTooLong", "Too long"),
+            Self::TooMany => ("FieldValueTooMany", "Too many"),
+            Self::WrongType => ("FieldValueTypeInvalid", "Invalid value"),
+            Self::Internal => ("InternalError", "Internal error"),
         }
     }
 }
@@ -85,7 +91,7 @@ impl At<'_> {
         items.iter().enumerate().for_each(|(index, item)| check(item, self.index(index)));
     }
 
-    fn path(&self) -> String {
+    pub fn path(&self) -> String {
         match self.step {
             None => String::new(),
             Some((At { step: None, .. }, Step::Field(name))) => name.to_owned(),
@@ -95,7 +101,12 @@ impl At<'_> {
         }
     }
 
-    fn report(&self, problem: Problem, value: Option<&dyn Debug>, detail: &str) {
+    /// How many faults the whole object has so far.
+    pub fn fault_count(&self) -> usize {
+        self.faults.borrow().len()
+    }
+
+    pub fn report(&self, problem: Problem, value: Option<&dyn Debug>, detail: &str) {
         let mut faults = self.faults.borrow_mut();
         if faults.len() < MAX_FAULTS {
             let value = value.map(|value| format!(": {value:?}")).unwrap_or_default();
@@ -124,6 +135,16 @@ impl At<'_> {
         if length > limit {
             self.report(Problem::TooLong, None, &format!("may not be more than {limit} bytes"));
         }
+    }
+
+    pub fn at_most_items(&self, count: usize, limit: usize) {
+        if count > limit {
+            self.report(Problem::TooMany, Some(&count), &format!("must have at most {limit} items"));
+        }
+    }
+
+    pub fn duplicate(&self, value: impl Debug) {
+        self.report(Problem::Duplicate, Some(&value), "");
     }
 
     pub fn present(&self, text: &str) -> bool {
@@ -174,7 +195,7 @@ impl At<'_> {
 
     pub fn unique<T: Debug + Eq + Hash>(&self, value: T, seen: &mut HashSet<T>) {
         if let Some(value) = seen.replace(value) {
-            self.report(Problem::Duplicate, Some(&value), "");
+            self.duplicate(value);
         }
     }
 

@@ -19,6 +19,24 @@ pub enum Part {
     Status,
     /// A namespace's `spec.finalizers`.
     Finalize,
+    /// A signing request's conditions.
+    Approval,
+    /// A pod's resources.
+    Resize,
+    EphemeralContainers,
+}
+
+impl Part {
+    pub fn subresource(self) -> &'static str {
+        match self {
+            Self::Main => "",
+            Self::Status => "status",
+            Self::Finalize => "finalize",
+            Self::Approval => "approval",
+            Self::Resize => "resize",
+            Self::EphemeralContainers => "ephemeralcontainers",
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -38,12 +56,16 @@ pub struct Info {
     /// Whether a delete answers with the object, and not a Status.
     pub returns_deleted: bool,
     pub deletes_collections: bool,
+    /// Whether a delete that names no policy leaves the dependents alone.
+    pub orphans_by_default: bool,
+    /// A warning for every request.
+    pub deprecation: Option<&'static str>,
     /// How long the store keeps an object after its last write.
     pub lifetime: Option<Duration>,
 }
 
 impl Info {
-    pub(crate) const PLAIN: Self = Self {
+    pub const PLAIN: Self = Self {
         short_names: &[],
         categories: &[],
         folder: None,
@@ -54,6 +76,8 @@ impl Info {
         update_needs_version: false,
         returns_deleted: false,
         deletes_collections: true,
+        orphans_by_default: false,
+        deprecation: None,
         lifetime: None,
     };
 }
@@ -74,6 +98,8 @@ pub trait Kind: Send + Sync {
     /// Sets what the server owns, and puts back what `part` does not cover. A create has no `old`.
     fn prepare(&self, object: &mut dyn Object, old: Option<&dyn Object>, part: Part);
     fn validate(&self, object: &dyn Object, old: Option<&dyn Object>, part: Part) -> Vec<Fault>;
+    /// What is allowed in a valid object, but probably not meant.
+    fn warnings(&self, object: &dyn Object, old: Option<&dyn Object>) -> Vec<String>;
 
     /// The seconds between a delete and the object's removal. `None` if the kind has no such period.
     fn grace_period(&self, object: &dyn Object, requested: Option<i64>) -> Option<i64>;

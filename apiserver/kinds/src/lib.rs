@@ -2,21 +2,20 @@
 //!
 //! A kind is a [`Strategy`]. The server sees it as a [`Kind`], and so writes each verb once. Nothing here does I/O.
 
-mod config;
-mod event;
+mod cluster;
+mod device;
 mod faults;
 mod kind;
-mod lease;
-mod metadata;
-mod namespace;
-mod node;
+pub mod metadata;
+mod network;
 mod pod;
-mod rbac;
-mod replication_controller;
+mod policy;
 mod scale;
-mod service_account;
+mod storage;
 mod strategy;
 pub mod table;
+#[cfg(test)]
+mod testing;
 mod view;
 mod workload;
 
@@ -24,30 +23,10 @@ use std::sync::Arc;
 
 pub use faults::{At, Fault, Problem};
 pub use kind::{Info, Kind, Part, downcast, downcast_mut};
+pub use strategy::{Strategy, erase};
 pub use view::View;
-
-use strategy::{Strategy, erase};
 
 /// Every kind that is stored.
 pub fn stored() -> Vec<Arc<dyn Kind>> {
-    vec![
-        erase::<config::ConfigMaps>(),
-        erase::<event::Events>(),
-        erase::<namespace::Namespaces>(),
-        erase::<node::Nodes>(),
-        erase::<pod::Pods>(),
-        erase::<replication_controller::ReplicationControllers>(),
-        erase::<config::Secrets>(),
-        erase::<service_account::ServiceAccounts>(),
-        erase::<workload::Deployments>(),
-        erase::<workload::ReplicaSets>(),
-        erase::<rbac::ClusterRoleBindings>(),
-        erase::<rbac::ClusterRoles>(),
-        erase::<rbac::RoleBindings>(),
-        erase::<rbac::Roles>(),
-        erase::<lease::Leases>(),
-    ]
+    [cluster::kinds(), device::kinds(), network::kinds(), policy::kinds(), storage::kinds(), workload::kinds()].concat()
 }
-
-#[cfg(test)]
-mod tests;

@@ -10,7 +10,7 @@ use crate::At;
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// Carries over what a client may leave out of an update, or cannot change.
-pub(crate) fn inherit(new: &mut ObjectMeta, old: &ObjectMeta) {
+pub fn inherit(new: &mut ObjectMeta, old: &ObjectMeta) {
     crate::strategy::or(&mut new.uid, &old.uid);
     new.generation = old.generation;
     new.creation_timestamp = old.creation_timestamp;
@@ -18,7 +18,7 @@ pub(crate) fn inherit(new: &mut ObjectMeta, old: &ObjectMeta) {
     new.deletion_grace_period_seconds = new.deletion_grace_period_seconds.or(old.deletion_grace_period_seconds);
 }
 
-pub(crate) fn validate(metadata: &ObjectMeta, name_rule: fn(&str) -> Result<(), String>, at: At<'_>) {
+pub fn validate(metadata: &ObjectMeta, name_rule: fn(&str) -> Result<(), String>, at: At<'_>) {
     // A prefix may end in a dash, since letters will follow it.
     if !metadata.generate_name.is_empty()
         && let Err(complaint) = name_rule(&format!("{}a", metadata.generate_name.trim_end_matches('-')))
@@ -47,7 +47,6 @@ pub(crate) fn validate(metadata: &ObjectMeta, name_rule: fn(&str) -> Result<(), 
     }
 
     metadata.finalizers.iter().for_each(|name| at.field("finalizers").follows(name, names::qualified_name));
-    at.field("finalizers").each(&metadata.finalizers, |name, at| at.follows(name, finalizer_name));
     if metadata.has_finalizer("orphan") && metadata.has_finalizer("foregroundDeletion") {
         at.field("finalizers").invalid(&metadata.finalizers, "orphan and foregroundDeletion cannot both be set");
     }
@@ -60,7 +59,7 @@ pub(crate) fn finalizer_name(name: &str) -> names::Verdict {
     Err("name is neither a standard finalizer name nor is it fully qualified".to_owned())
 }
 
-pub(crate) fn validate_update(new: &ObjectMeta, old: &ObjectMeta, at: At<'_>) {
+pub fn validate_update(new: &ObjectMeta, old: &ObjectMeta, at: At<'_>) {
     let added: Vec<_> = new.finalizers.iter().filter(|name| !old.has_finalizer(name)).collect();
     if old.is_deleting() && !added.is_empty() {
         let detail =
@@ -73,14 +72,14 @@ pub(crate) fn validate_update(new: &ObjectMeta, old: &ObjectMeta, at: At<'_>) {
         .immutable(new.deletion_grace_period_seconds, old.deletion_grace_period_seconds);
 }
 
-pub(crate) fn labels(labels: &BTreeMap<String, String>, at: At<'_>) {
+pub fn labels(labels: &BTreeMap<String, String>, at: At<'_>) {
     for (key, value) in labels {
         at.follows(key, names::qualified_name);
         at.follows(value, names::label_value);
     }
 }
 
-pub(crate) fn annotations(annotations: &BTreeMap<String, String>, at: At<'_>) {
+pub fn annotations(annotations: &BTreeMap<String, String>, at: At<'_>) {
     annotations.keys().for_each(|key| at.follows(key, |key| names::qualified_name(&key.to_lowercase())));
     at.at_most_bytes(annotations.iter().map(|(key, value)| key.len() + value.len()).sum(), MAX_ANNOTATION_BYTES);
 }

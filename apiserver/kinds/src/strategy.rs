@@ -12,10 +12,12 @@ use serde_json::Value;
 use crate::table::{self, Column};
 use crate::{At, Fault, Info, Kind, Part, View, downcast, downcast_mut, metadata};
 
-pub(crate) trait Strategy: Send + Sync + 'static {
+pub trait Strategy: Send + Sync + 'static {
     type Object: Resource;
     const INFO: Info = Info::PLAIN;
     const NAME_RULE: fn(&str) -> Result<(), String> = names::dns_subdomain;
+    /// Whether a finalizer without a domain must be one that Kubernetes knows.
+    const KNOWS_FINALIZERS: bool = true;
     const COLUMNS: &'static [Column] = &[table::NAME, table::CREATED_AT];
 
     fn views() -> Vec<Arc<dyn View>> {
@@ -43,6 +45,20 @@ pub(crate) trait Strategy: Send + Sync + 'static {
     /// All that a write to the status must satisfy.
     fn validate_status(_object: &Self::Object, _old: &Self::Object, _at: At<'_>) {}
 
+    /// All that an update of `part` must satisfy.
+    fn validate_change(object: &Self::Object, old: &Self::Object, part: Part, at: At<'_>) {
+        if part == Part::Status {
+            return Self::validate_status(object, old, at);
+        }
+        Self::validate(object, at);
+        Self::validate_update(object, old, at);
+    }
+
+    /// Is asked of a valid object, when it is created and when its main part changes.
+    fn warnings(_object: &Self::Object, _old: Option<&Self::Object>) -> Vec<String> {
+        Vec::new()
+    }
+
     fn grace_period(_object: &Self::Object, _requested: Option<i64>) -> Option<i64> {
         None
     }
@@ -64,7 +80,7 @@ pub(crate) trait Strategy: Send + Sync + 'static {
     }
 }
 
-pub(crate) fn erase<S: Strategy>() -> Arc<dyn Kind> {
+pub fn erase<S: Strategy>() -> Arc<dyn Kind> {
     Arc::new(Erased::<S> { info: S::INFO, strategy: PhantomData })
 }
 
@@ -135,7 +151,7 @@ impl<S: Strategy> Kind for Erased<S> {
         };
         metadata::inherit(object.metadata_mut(), old.metadata());
         S::prepare_update(object, old, part);
-        if part == Part::Main && S::is_new_generation(object, old) {
+        if part != Part::Status && S::is_new_generation(object, old) {
             object.metadata_mut().generation += 1;
         }
     }
@@ -144,14 +160,18 @@ impl<S: Strategy> Kind for Erased<S> {
         let (object, old) = (typed::<S::Object>(object), old.map(typed::<S::Object>));
         At::collect(|at| {
             metadata::validate(object.metadata(), S::NAME_RULE, at.field("metadata"));
+            if S::KNOWS_FINALIZERS {
+                let finalizers = &object.metadata().finalizers;
+                at.field("metadata.finalizers").each(finalizers, |name, at| at.follows(name, metadata::finalizer_name));
+            }
             let Some(old) = old else { return S::validate(object, at) };
             metadata::validate_update(object.metadata(), old.metadata(), at.field("metadata"));
-            if part == Part::Status {
-                return S::validate_status(object, old, at);
-            }
-            S::validate(object, at);
-            S::validate_update(object, old, at);
+            S::validate_change(object, old, part, at);
         })
+    }
+
+    fn warnings(&self, object: &dyn Object, old: Option<&dyn Object>) -> Vec<String> {
+        S::warnings(typed(object), old.map(typed))
     }
 
     fn grace_period(&self, object: &dyn Object, requested: Option<i64>) -> Option<i64> {

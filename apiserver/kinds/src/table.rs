@@ -14,20 +14,28 @@ pub struct Column {
     wide: bool,
 }
 
-pub(crate) const NAME: Column = Column { format: "name", ..Column::text("Name", "The object's name.") };
-pub(crate) const AGE: Column = Column::text("Age", "The time since the object was created.");
-pub(crate) const CREATED_AT: Column = Column { r#type: "date", ..Column::text("Created At", "When it was created.") };
+pub const NAME: Column = Column { format: "name", ..Column::text("Name", "The object's name.") };
+pub const AGE: Column = Column::text("Age", "The time since the object was created.");
+pub const CREATED_AT: Column = Column { r#type: "date", ..Column::text("Created At", "When it was created.") };
 
 impl Column {
-    pub(crate) const fn text(name: &'static str, description: &'static str) -> Self {
+    pub const fn text(name: &'static str, description: &'static str) -> Self {
         Self { name, r#type: "string", format: "", description, wide: false }
     }
 
-    pub(crate) const fn number(name: &'static str, description: &'static str) -> Self {
+    pub const fn number(name: &'static str, description: &'static str) -> Self {
         Self { r#type: "integer", ..Self::text(name, description) }
     }
 
-    pub(crate) const fn wide(self) -> Self {
+    pub const fn flag(name: &'static str, description: &'static str) -> Self {
+        Self { r#type: "boolean", ..Self::text(name, description) }
+    }
+
+    pub const fn typed(self, r#type: &'static str, format: &'static str) -> Self {
+        Self { r#type, format, ..self }
+    }
+
+    pub const fn wide(self) -> Self {
         Self { wide: true, ..self }
     }
 
@@ -51,7 +59,7 @@ pub(crate) fn or_none(text: &str) -> &str {
     if text.is_empty() { "<none>" } else { text }
 }
 
-pub(crate) fn age(since: Option<Time>, now: Timestamp) -> String {
+pub fn age(since: Option<Time>, now: Timestamp) -> String {
     since.map_or_else(|| "<unknown>".to_owned(), |since| span(now.as_second() - since.timestamp().as_second()))
 }
 

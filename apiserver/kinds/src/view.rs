@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keelson_api::Object;
 
-use crate::Kind;
+use crate::{At, Kind};
 
 pub trait View: Send + Sync {
     /// The form that clients see. The stored kind's rules judge the result.
@@ -17,6 +17,9 @@ pub trait View: Send + Sync {
 
     /// Writes what a client sent into `stored`.
     fn absorb(&self, shown: Box<dyn Object>, stored: Box<dyn Object>) -> Box<dyn Object>;
+
+    /// What a write through this view must satisfy as well. Both objects are in the stored form.
+    fn validate(&self, _object: &dyn Object, _old: Option<&dyn Object>, _at: At<'_>) {}
 
     /// The stored kind's name for one of the view's selectable fields.
     fn stored_field<'a>(&self, field: &'a str) -> &'a str {

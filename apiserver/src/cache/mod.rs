@@ -101,7 +101,8 @@ impl Cache {
     }
 
     fn shelf_of_key(&self, key: &str) -> Option<&Arc<Shelf>> {
-        self.by_folder.get(key.strip_prefix(ROOT)?.split_once('/')?.0)
+        let path = key.strip_prefix(ROOT)?;
+        path.match_indices('/').take(2).find_map(|(end, _)| self.by_folder.get(&path[..end]))
     }
 
     pub fn revision(&self) -> i64 {

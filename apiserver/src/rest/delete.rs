@@ -100,7 +100,7 @@ fn decide(kind: &dyn Kind, old: &dyn Object, options: &DeleteOptions, now: Time)
     let requested = options.grace_period_seconds.map(|seconds| if seconds < 0 { 1 } else { seconds });
     let mut object = kind.copy(old);
     let metadata = object.metadata_mut();
-    choose_finalizer(metadata, options);
+    choose_finalizer(metadata, options, kind.info().orphans_by_default);
     // A second delete can only bring the end nearer.
     let (began, grace) = match (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds.unwrap_or(0)) {
         (Some(due), before) => (later(due, -before), requested.unwrap_or(before).min(before)),
@@ -119,8 +119,11 @@ fn later(time: Time, seconds: i64) -> Time {
 }
 
 /// The finalizer tells the garbage collector what becomes of the dependents.
-fn choose_finalizer(metadata: &mut ObjectMeta, options: &DeleteOptions) {
+fn choose_finalizer(metadata: &mut ObjectMeta, options: &DeleteOptions, orphans_by_default: bool) {
     let wanted = match (options.propagation_policy.as_deref(), options.orphan_dependents) {
+        (None, None) if orphans_by_default && !metadata.is_deleting() && !metadata.has_finalizer(FOREGROUND) => {
+            Some(ORPHAN)
+        }
         (None, None) => return,
         (Some("Orphan"), _) | (_, Some(true)) => Some(ORPHAN),
         (Some("Foreground"), _) => Some(FOREGROUND),

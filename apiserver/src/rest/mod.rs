@@ -65,6 +65,7 @@ pub async fn serve(call: &Call, objects: &Objects) -> Result<Response> {
     let request = Request { call, objects, namespace, name: &call.access.name };
     // Before any change, so that a request whose answer cannot be given has no effect.
     let presenter = Presenter::negotiate(call, objects)?;
+    objects.kind.info().deprecation.into_iter().for_each(|text| call.warn(text.to_owned()));
     match call.access.verb.as_str() {
         "get" => get(request, &presenter).await,
         "list" => list::list(request, &presenter).await,

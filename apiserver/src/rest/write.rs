@@ -6,7 +6,7 @@ use axum::response::Response;
 use http::StatusCode;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::{Object, ResourceType, Time, json};
-use keelson_kinds::At;
+use keelson_kinds::{At, Part};
 use keelson_merge::Shape;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
@@ -90,11 +90,15 @@ impl Edit for Write<'_> {
         call.attempt(old).mutate(&mut *object).await?;
         kind.fill_defaults(&mut *object);
         kind.prepare(&mut *object, old, objects.part);
-        let faults = kind.validate(&*object, old, objects.part);
+        let mut faults = kind.validate(&*object, old, objects.part);
+        faults.extend(At::collect(|at| objects.view.iter().for_each(|view| view.validate(&*object, old, at))));
         if !faults.is_empty() {
             return Err(Error::invalid(kind.resource().group, kind.resource().kind, self.request.name, &faults));
         }
         call.attempt(old).validate(&*object).await?;
+        if objects.part == Part::Main {
+            kind.warnings(&*object, old).into_iter().for_each(|text| call.warn(text));
+        }
         admission::warning(&*object).into_iter().for_each(|text| call.warn(text));
 
         if is_create && stored.is_some() {

@@ -8,9 +8,9 @@ use keelson_api::core::ReplicationController;
 use keelson_api::meta::LabelSelector;
 use serde_json::Value;
 
+use super::deployment::{ReplicaSets, validate_counts, validate_template, wide_cells};
 use crate::scale::{self, Scalable};
 use crate::table::{Column, age, cells};
-use crate::workload::{ReplicaSets, validate_counts, validate_template, wide_cells};
 use crate::{At, Info, Part, Strategy, View, metadata, pod};
 
 fn selector(controller: &ReplicationController) -> LabelSelector {
@@ -31,7 +31,8 @@ pub(crate) struct ReplicationControllers;
 
 impl Strategy for ReplicationControllers {
     type Object = ReplicationController;
-    const INFO: Info = Info { short_names: &["rc"], folder: Some("controllers"), ..ReplicaSets::INFO };
+    const INFO: Info =
+        Info { short_names: &["rc"], folder: Some("controllers"), orphans_by_default: true, ..ReplicaSets::INFO };
     const COLUMNS: &'static [Column] = ReplicaSets::COLUMNS;
 
     fn views() -> Vec<Arc<dyn View>> {

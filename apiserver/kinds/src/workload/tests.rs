@@ -1,34 +1,8 @@
-//! Each case is a manifest in YAML's flow style, and what becomes of it.
-
 use jiff::Timestamp;
-use keelson_api::{Object, json, yaml};
 use serde_json::{Value, json};
 
-use super::*;
-
-fn read(name: &str, fields: &str) -> (Arc<dyn Kind>, Box<dyn Object>) {
-    let kind = stored().into_iter().find(|kind| kind.resource().kind == name).unwrap();
-    let mut object = kind.blank();
-    let report =
-        json::decode_value(&yaml::document(format!("{{{fields}}}").as_bytes()).unwrap(), &mut *object).unwrap();
-    assert_eq!(report.faults, [""; 0]);
-    strategy::or(&mut object.metadata_mut().name, "web");
-    if kind.resource().namespaced {
-        "default".clone_into(&mut object.metadata_mut().namespace);
-    }
-    kind.fill_defaults(&mut *object);
-    (kind, object)
-}
-
-/// The result of a create, or of an update from `old`, and its faults as `FIELD PROBLEM, ...`.
-fn write(name: &str, old: Option<&str>, new: &str, part: Part) -> (Value, String) {
-    let (kind, mut object) = read(name, new);
-    let old = old.map(|old| read(name, old).1);
-    kind.prepare(&mut *object, old.as_deref(), part);
-    let faults = kind.validate(&*object, old.as_deref(), part);
-    let faults: Vec<_> = faults.iter().map(|fault| format!("{} {:?}", fault.field, fault.problem)).collect();
-    (json::to_value(&*object), faults.join(", "))
-}
+use crate::Part;
+use crate::testing::{read, write};
 
 fn pod(container: &str, spec: &str) -> String {
     format!("spec: {{containers: [{{name: web, image: web, {container}}}], {spec}}}")
@@ -100,13 +74,6 @@ fn a_new_object_is_judged_field_by_field() {
             deployment("strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 0%}}"),
             "spec.strategy.rollingUpdate.maxUnavailable Invalid",
         ),
-        ("ConfigMap", "data: {a/b: x}".to_owned(), "data[a/b] Invalid"),
-        ("Secret", "type: kubernetes.io/tls, stringData: {tls.crt: x}".to_owned(), "data[tls.key] Required"),
-        ("Namespace", "metadata: {name: a.b}".to_owned(), "metadata.name Invalid"),
-        ("Node", "spec: {podCIDR: nowhere}".to_owned(), "spec.podCIDRs[0] Invalid"),
-        ("Role", "rules: [{verbs: [get], nonResourceURLs: [/x]}]".to_owned(), "rules[0].nonResourceURLs Invalid"),
-        ("ClusterRoleBinding", "roleRef: {kind: Role, name: r}".to_owned(), "roleRef.kind Unsupported"),
-        ("Event", "involvedObject: {namespace: other}".to_owned(), "involvedObject.namespace Invalid"),
     ];
     for (kind, fields, expected) in cases {
         assert_eq!(write(kind, None, &fields, Part::Main).1, expected, "{kind} {fields}");
@@ -119,14 +86,6 @@ fn some_fields_cannot_change() {
         ("Pod", pod("", ""), pod("", "tolerations: [{operator: Exists}]").replace("image: web", "image: other"), ""),
         ("Pod", pod("", ""), pod("args: [x]", ""), "spec Forbidden"),
         ("Deployment", deployment(""), deployment("").replace("app: web", "app: other"), "spec.selector Invalid"),
-        ("ConfigMap", "immutable: true".to_owned(), "immutable: true, data: {a: b}".to_owned(), "data Forbidden"),
-        ("Node", "spec: {podCIDR: 10.0.0.0/24}".to_owned(), String::new(), "spec.podCIDRs Forbidden"),
-        (
-            "Lease",
-            "metadata: {deletionTimestamp: '2025-01-01T00:00:00Z'}".to_owned(),
-            "metadata: {finalizers: [a/b]}".to_owned(),
-            "metadata.finalizers Forbidden",
-        ),
     ];
     for (kind, old, new, expected) in cases {
         assert_eq!(write(kind, Some(&old), &new, Part::Main).1, expected, "{kind} {new}");
@@ -167,13 +126,5 @@ fn a_pods_line_names_its_trouble() {
         let (kind, pod) = read("Pod", &format!("{}, status: {{{status}}}", pod("", "initContainers: [{name: first}]")));
         let row = kind.row(&*pod, Timestamp::UNIX_EPOCH);
         assert_eq!(row[1..4].iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "), expected);
-    }
-}
-
-#[test]
-fn every_kind_fills_its_columns_and_fields() {
-    for kind in stored() {
-        assert_eq!(kind.row(&*kind.blank(), Timestamp::UNIX_EPOCH).len(), kind.columns().len());
-        assert_eq!(kind.fields(&*kind.blank()).len(), kind.info().fields.len());
     }
 }

@@ -1,0 +1,9 @@
+//! Persistent volumes, and what drives them.
+
+use std::sync::Arc;
+
+use crate::Kind;
+
+pub(crate) fn kinds() -> Vec<Arc<dyn Kind>> {
+    vec![]
+}
