@@ -1,9 +1,12 @@
 //! The command line. Its flags have the names that upstream's API server gives them.
 
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use http::Uri;
+use ipnet::IpNet;
 use keelson_pki::{KeyPair, Pem, Protocol, client_config};
 use keelson_process::{Connector, ServingArgs, TelemetryArgs};
 
@@ -56,6 +59,46 @@ pub struct Flags {
     pub(crate) serving: ServingArgs,
     #[command(flatten)]
     pub telemetry: TelemetryArgs,
+    #[command(flatten)]
+    pub services: ServiceFlags,
+    #[command(flatten)]
+    pub front_proxy: FrontProxyFlags,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(about = None, long_about = None, next_help_heading = "Services")]
+pub struct ServiceFlags {
+    /// The first range of cluster IPs, or one of each family. ServiceCIDR objects add more
+    #[arg(long, value_name = "CIDR,...", value_delimiter = ',', default_value = "10.96.0.0/16")]
+    pub service_cluster_ip_range: Vec<IpNet>,
+    /// The ports that a Service may open on every node
+    #[arg(long, value_name = "FIRST-LAST", default_value = "30000-32767", value_parser = port_range)]
+    pub service_node_port_range: RangeInclusive<u16>,
+    /// This server's address behind the `kubernetes` Service [default: --bind-address]
+    #[arg(long, value_name = "IP")]
+    pub advertise_address: Option<IpAddr>,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(about = None, long_about = None, next_help_heading = "Aggregated APIs")]
+pub struct FrontProxyFlags {
+    /// The client certificate with which this server vouches for a user to an aggregated API
+    #[arg(long, value_name = "FILE", requires = "proxy_client_key_file")]
+    pub proxy_client_cert_file: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "proxy_client_cert_file")]
+    pub proxy_client_key_file: Option<PathBuf>,
+    /// That certificate's authority, which is published for aggregated APIs
+    #[arg(long, value_name = "FILE")]
+    pub requestheader_client_ca_file: Option<PathBuf>,
+    /// The common names that aggregated APIs should believe [default: any from that authority]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub requestheader_allowed_names: Vec<String>,
+}
+
+pub(crate) fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let range = text.split_once('-').and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
+    range.filter(|range| !range.is_empty() && *range.start() > 0).ok_or("write it as 30000-32767")
 }
 
 impl Flags {
