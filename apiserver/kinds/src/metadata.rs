@@ -18,6 +18,14 @@ pub fn inherit(new: &mut ObjectMeta, old: &ObjectMeta) {
     new.deletion_grace_period_seconds = new.deletion_grace_period_seconds.or(old.deletion_grace_period_seconds);
 }
 
+/// Puts back what a write to a subresource has no say in.
+pub(crate) fn keep(new: &mut ObjectMeta, old: &ObjectMeta) {
+    new.labels.clone_from(&old.labels);
+    new.annotations.clone_from(&old.annotations);
+    new.finalizers.clone_from(&old.finalizers);
+    new.owner_references.clone_from(&old.owner_references);
+}
+
 pub fn validate(metadata: &ObjectMeta, name_rule: fn(&str) -> Result<(), String>, at: At<'_>) {
     // A prefix may end in a dash, since letters will follow it.
     if !metadata.generate_name.is_empty()

@@ -1,9 +1,43 @@
 //! The kinds that say where traffic goes, but for Services.
 
+pub(crate) mod address;
+mod allocation;
+mod api_service;
+mod endpoint_slice;
+mod endpoints;
+mod ingress;
+mod ingress_class;
+mod network_policy;
+
 use std::sync::Arc;
 
-use crate::Kind;
+use crate::{Kind, erase};
+
+const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 
 pub(crate) fn kinds() -> Vec<Arc<dyn Kind>> {
-    vec![]
+    vec![
+        erase::<allocation::IPAddresses>(),
+        erase::<allocation::ServiceCIDRs>(),
+        erase::<api_service::APIServices>(),
+        erase::<endpoint_slice::EndpointSlices>(),
+        erase::<endpoints::EndpointLists>(),
+        erase::<ingress::Ingresses>(),
+        erase::<ingress_class::IngressClasses>(),
+        erase::<network_policy::NetworkPolicies>(),
+    ]
 }
+
+/// A cell with the first three of `items`, and how many more there are.
+fn first_few(items: impl Iterator<Item = String>, if_none: &str) -> String {
+    const SHOWN: usize = 3;
+    let items: Vec<_> = items.collect();
+    match items.len() {
+        0 => if_none.to_owned(),
+        1..=SHOWN => items.join(","),
+        count => format!("{} + {} more...", items[..SHOWN].join(","), count - SHOWN),
+    }
+}
+
+#[cfg(test)]
+mod tests;
