@@ -97,8 +97,13 @@ services:
     - --kubelet-client-key=agent-client.key
     - --service-account-signing-key-file=service-accounts.key
     - --service-account-issuer=https://kubernetes.default.svc.cluster.local
+    - --service-cluster-ip-range=10.96.0.0/16
+    - --requestheader-client-ca-file=front-proxy-ca.crt
+    - --requestheader-allowed-names=front-proxy-client
+    - --proxy-client-cert-file=front-proxy-client.crt
+    - --proxy-client-key-file=front-proxy-client.key
     - --client-ca-file=ca.crt
-    command: --tls-cert-file=apiserver-1.crt --tls-private-key-file=apiserver-1.key
+    command: --advertise-address=10.245.0.1 --tls-cert-file=apiserver-1.crt --tls-private-key-file=apiserver-1.key
 
   apiserver-2:
     <<: *program
@@ -107,7 +112,7 @@ services:
     volumes: ["apiserver-2-keys:/etc/keelson:ro"]
     healthcheck: {<<: *health, test: keelson internal compose probe 10.245.0.2:6443}
     entrypoint: *apiserver
-    command: --tls-cert-file=apiserver-2.crt --tls-private-key-file=apiserver-2.key
+    command: --advertise-address=10.245.0.2 --tls-cert-file=apiserver-2.crt --tls-private-key-file=apiserver-2.key
 
   scheduler-1:
     <<: *program

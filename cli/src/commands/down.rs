@@ -41,7 +41,7 @@ pub fn halt(lab: &Lab) -> Result<()> {
 }
 
 pub fn power_off(lab: &Lab, hosts: &[Host]) -> Result<()> {
-    let programs = hosts.iter().flat_map(|&host| host.programs().chain([Role::Delayer.on(host)]));
+    let programs = hosts.iter().flat_map(|&host| lab.layout.shape.programs_on(host).chain([Role::Delayer.on(host)]));
     lab.kill(&Vec::from_iter(programs))?;
     let mut nodes = hosts.iter().filter(|host| matches!(host, Host::Node(_)));
     nodes.try_for_each(|&host| retry(SETTLE_LIMIT, || cgroups::remove(&lab.system_name(host))))

@@ -69,7 +69,7 @@ fn add(lab: &mut Lab) -> Result<()> {
         startup.runtimes(&[host])?;
         // Before the agent starts, for the scheduler would send it pods at once.
         copy_images(lab, host)?;
-        startup.agents(&[host])
+        startup.agents(&[host]).and_then(|()| Ledger::read(lab)?.renew_service_route())
     });
     if joined.is_err() {
         step("Cleaning up", || remove(lab, host)).unwrap_or_else(|error| say(&format!("{error:#}")));
@@ -131,7 +131,7 @@ fn remove(lab: &mut Lab, host: Host) -> Result<()> {
         .iter()
         .try_for_each(|file| system::remove(file.as_ref()))?;
     lab.layout.shape.nodes.remove(&host.number());
-    lab.save()
+    Ledger::read(lab)?.renew_service_route().and_then(|()| lab.save())
 }
 
 fn pods_on(host: Host) -> Query {

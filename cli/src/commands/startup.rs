@@ -1,6 +1,7 @@
 //! Starting a lab's programs in order, and waiting until each part is usable.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -8,12 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use ipnet::IpNet;
+use serde_json::Value;
 
 use crate::commands::progress::{count, say, step};
 use crate::lab::inspect::{Inspector, node_obstacle};
 use crate::lab::layout::Host;
 use crate::lab::programs::{Program, Role};
-use crate::lab::{Lab, images, network, node, pause, uplink};
+use crate::lab::{Lab, images, network, node, pause, uplink, upstream};
 
 /// For each thing that is waited for.
 const WAIT_LIMIT: Duration = Duration::from_secs(120);
@@ -85,17 +88,26 @@ impl<'a> Startup<'a> {
     }
 
     pub fn agents(&self, hosts: &[Host]) -> Result<()> {
+        let (lab, shape) = (self.lab, &self.lab.layout.shape);
         let agents = || hosts.iter().map(|&host| Role::NodeAgent.on(host));
+        let node = |host| self.inspector.object(&format!("/api/v1/nodes/{host}"));
         self.start(agents()).and_then(|()| self.await_ready(agents()))?;
         for &host in hosts {
-            let range = self.wait(&host.to_string(), || {
-                let node = self.inspector.object(&format!("/api/v1/nodes/{host}"))?;
-                node_obstacle(&node).map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))?;
-                Ok(node["spec"]["podCIDR"].as_str().context("it has no pod range")?.parse()?)
-            })?;
-            network::route_pods(self.lab, host, range)?;
+            let range = self.wait(&host.to_string(), || pod_range(&node(host)?).context("it has no pod range"))?;
+            if shape.has_kubelet(host) {
+                upstream::configure_cni(lab, host, range).and_then(|()| self.start([Role::Proxy.on(host)]))?;
+            }
         }
-        Ok(())
+        network::route_pods(lab, &self.wait("the list of nodes", || self.pod_ranges())?)?;
+        hosts.iter().try_for_each(|&host| {
+            self.wait(&host.to_string(), || node_obstacle(&node(host)?).map_or(Ok(()), |why| Err(anyhow!(why))))
+        })
+    }
+
+    fn pod_ranges(&self) -> Result<BTreeMap<Host, IpNet>> {
+        let (list, shape) = (self.inspector.object("/api/v1/nodes")?, &self.lab.layout.shape);
+        let entry = |node: &Value| Some((shape.node(node["metadata"]["name"].as_str()?).ok()?, pod_range(node)?));
+        Ok(list["items"].as_array().into_iter().flatten().filter_map(entry).collect())
     }
 
     fn roles(&self, roles: &[Role]) -> Result<()> {
@@ -113,7 +125,7 @@ impl<'a> Startup<'a> {
 
     pub fn await_ready(&self, programs: impl IntoIterator<Item = Program>) -> Result<()> {
         let mut probed = programs.into_iter().filter(|program| program.role.port().is_some());
-        probed.try_for_each(|program| self.wait(&program.name(), || self.inspector.ask(program, "/readyz").map(drop)))
+        probed.try_for_each(|program| self.wait(&program.name(), || self.inspector.ask_if_ready(program)))
     }
 
     /// Repeats `attempt` until it succeeds, or there is no hope that it will.
@@ -141,4 +153,8 @@ impl<'a> Startup<'a> {
         }
         Ok(())
     }
+}
+
+fn pod_range(node: &Value) -> Option<IpNet> {
+    node["spec"]["podCIDR"].as_str()?.parse().ok()
 }

@@ -50,6 +50,7 @@ fn row(finding: &Finding) -> Row {
     };
     let other = if finding.role == Role::Store { "follower" } else { "standby" };
     let details = [
+        (finding.executable != finding.role.executable()).then(|| finding.executable.into()),
         finding.leader.map(|leads| if leads { "leader" } else { other }.into()),
         finding.revision.map(|revision| format!("revision {revision}")),
         finding.lag.map(|lag| format!("{lag} behind")),

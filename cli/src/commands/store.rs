@@ -70,6 +70,10 @@ impl Etcd {
 
 pub fn run(Args { lab, verb }: Args) -> Result<()> {
     let lab = &lab.open()?;
+    ensure!(
+        !lab.layout.shape.has_etcd() || matches!(verb, Verb::Backup { .. }),
+        "this lab's store is etcd, for which only backup is at hand; use etcdctl and etcdutl through `keelson exec`"
+    );
     let scratch = || tempfile::tempdir_in(&lab.folder).map(|folder| (folder.path().join("backup"), folder));
     let changing = || {
         ensure!(!lab.is_compose(), "under compose, only backup and export are at hand; see the store's manual");

@@ -14,8 +14,6 @@ use crate::lab::programs::Role;
 use crate::lab::{Choice, LOGS, Lab, credentials, node, preflight};
 use crate::system::{self, shell_word};
 
-const COMPONENTS: [Role; 5] = [Role::Store, Role::ApiServer, Role::Scheduler, Role::ControllerManager, Role::NodeAgent];
-
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -33,6 +31,11 @@ pub struct Args {
     /// Leave the lab no route out
     #[arg(long)]
     isolated: bool,
+    /// Run upstream's programs in these roles, or in the place of single programs such as apiserver-2
+    ///
+    /// The roles are store (etcd), apiserver, scheduler, controller-manager and nodeagent (kubelet and kube-proxy).
+    #[arg(long, value_name = "ROLE,...", value_delimiter = ',')]
+    upstream: Vec<String>,
     /// Give a flag to each program of a role, as in store:--election-timeout=3s
     #[arg(long, value_name = "ROLE:--FLAG", value_parser = role_and_flag)]
     flag: Vec<(Role, String)>,
@@ -42,8 +45,10 @@ pub struct Args {
 
 fn role_and_flag(text: &str) -> Result<(Role, String), &'static str> {
     let (name, flag) = text.split_once(':').filter(|(_, flag)| flag.starts_with("--")).ok_or("expected ROLE:--FLAG")?;
-    let role = COMPONENTS.into_iter().find(|role| role.executable().strip_prefix("keelson-") == Some(name));
-    Ok((role.ok_or("the roles are store, apiserver, scheduler, controller-manager and nodeagent")?, flag.into()))
+    Ok((
+        Role::named(name).ok_or("the roles are store, apiserver, scheduler, controller-manager and nodeagent")?,
+        flag.into(),
+    ))
 }
 
 impl Args {
@@ -53,18 +58,14 @@ impl Args {
             (false, 0) => Network::Loopback,
             (false, _) => Network::Uplink,
         };
-        Shape { nodes: (1..=self.nodes).collect(), stores: self.stores, control_planes: self.control_planes, network }
-    }
-
-    fn extra_flags(&self) -> Vec<(Role, String)> {
-        let for_all = |flag: String| COMPONENTS.map(|role| (role, flag.clone()));
-        self.telemetry.flags().into_iter().flat_map(for_all).chain(self.flag.clone()).collect()
+        let (nodes, upstream) = ((1..=self.nodes).collect(), self.upstream.iter().cloned().collect());
+        Shape { nodes, stores: self.stores, control_planes: self.control_planes, network, upstream }
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
     let (choice, shape) = (&args.lab, args.shape());
-    preflight::check(&shape)?;
+    shape.check_upstream().and_then(|()| preflight::check(&shape))?;
     let (layout, front) = Layout::choose(shape)?;
     args.telemetry.otlp_endpoint.iter().try_for_each(|url| preflight::check_collector(&layout, url))?;
     let _lock = choice.lock()?;
@@ -76,7 +77,8 @@ pub fn run(args: Args) -> Result<()> {
         choice.command("down")
     );
     let interrupted = system::catch_interrupts()?;
-    let lab = Lab::new(&choice.name, choice.folder()?, layout, args.extra_flags());
+    let mut lab = Lab::new(&choice.name, choice.folder()?, layout);
+    (lab.extra_flags, lab.telemetry_flags) = (args.flag.clone(), args.telemetry.flags());
     lab.create()?;
     let built = step("Making certificates", || credentials::create(&lab))
         .and_then(|()| Startup::new(&lab, interrupted)?.everything(Some(front)));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::fault::Fault;
-use crate::lab::layout::{Host, Layout, Network};
+use crate::lab::layout::{Host, Layout, Network, Shape};
 use crate::lab::programs::{Program, Role};
 
 const CHAIN: &str = "KEELSON-FAULTS";
@@ -39,7 +39,9 @@ impl Effects {
                 Fault::Kill { target } | Fault::Restart { target } | Fault::LoseNode { target } => {
                     let programs = target.programs(shape);
                     let nodes = programs.iter().filter(|program| program.role == Role::Init);
-                    effects.down.extend(nodes.flat_map(|init| init.host.programs()).chain(programs.iter().copied()));
+                    effects
+                        .down
+                        .extend(nodes.flat_map(|init| shape.programs_on(init.host)).chain(programs.iter().copied()));
                 }
                 // A node's init has nothing to do, and its containers go on.
                 Fault::Pause { target } => {
@@ -79,6 +81,16 @@ impl Effects {
                     Link { lost_percent: link.lost_percent.max(harm.lost_percent), delay: link.delay.max(harm.delay) };
             }
         }
+    }
+
+    /// The first of the nodes that are harmed least.
+    pub fn soundest_node(&self, shape: &Shape) -> Option<Host> {
+        let is_stopped = |host| self.down.iter().chain(&self.paused).any(|program| program.host == host);
+        let impaired = |host| {
+            let heard = self.links.get(&host).map_or(0, BTreeMap::len);
+            heard + self.links.values().filter(|senders| senders.contains_key(&host)).count()
+        };
+        shape.node_hosts().min_by_key(|&host| (is_stopped(host), impaired(host)))
     }
 
     pub fn delays(&self, receiver: Host) -> bool {
@@ -123,7 +135,8 @@ pub fn check(fault: &Fault, layout: &Layout) -> Result<()> {
     let only = |is_kind: fn(&Host) -> bool| fault.targets()[0].hosts(&layout.shape).iter().all(is_kind);
     match fault {
         Fault::DiskFull { .. } => {
-            ensure!(only(|host| matches!(host, Host::Store(_))), "only a store's disk can be filled")
+            ensure!(only(|host| matches!(host, Host::Store(_))), "only a store's disk can be filled");
+            ensure!(!layout.shape.has_etcd(), "disk-full fills the quota of keelson-store, and this lab has etcd");
         }
         Fault::LoseNode { target } => {
             let programs = target.programs(&layout.shape);
@@ -173,6 +186,19 @@ mod tests {
         let layout = Layout::example(1, 1, 2, Network::Isolated);
         assert_eq!(effects(&["kill node-1.init"], &layout), effects(&["lose-node node-1"], &layout));
         assert_eq!(effects(&["kill node-1.containerd"], &layout).down.len(), 1);
+    }
+
+    #[test]
+    fn services_are_reached_through_a_node_that_is_well() {
+        let layout = Layout::example(1, 1, 3, Network::Isolated);
+        for (faults, node) in [
+            (&["isolate store-1"][..], 1),
+            (&["lose-node node-1"], 2),
+            (&["pause node-1.nodeagent", "isolate node-2"], 3),
+            (&["partition node-1 control-1 --one-way"], 2),
+        ] {
+            assert_eq!(effects(faults, &layout).soundest_node(&layout.shape), Some(Host::Node(node)), "{faults:?}");
+        }
     }
 
     #[test]

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
 use crate::fault::effects::{self, Effects};
-use crate::lab::Lab;
 use crate::lab::engine::Filter;
 use crate::lab::inspect::Inspector;
 use crate::lab::layout::Host;
 use crate::lab::programs::{Program, Role};
+use crate::lab::{Lab, network};
 use crate::system;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -107,6 +107,11 @@ impl<'a> Ledger<'a> {
         self.filter(effects.links.keys(), &effects)
     }
 
+    /// For when the lab has gained or lost a node.
+    pub fn renew_service_route(&self) -> Result<()> {
+        network::route_services(self.lab, self.effects().soundest_node(&self.lab.layout.shape))
+    }
+
     fn effects(&self) -> Effects {
         Effects::of(self.entries.iter().map(|entry| &entry.fault), &self.lab.layout)
     }
@@ -126,6 +131,10 @@ impl<'a> Ledger<'a> {
         // A container that starts again has a new network.
         if old.links != new.links || !revived.is_empty() {
             self.filter(old.links.keys().chain(new.links.keys()), new)?;
+        }
+        let shape = &self.lab.layout.shape;
+        if shape.has_namespaces() && old.soundest_node(shape) != new.soundest_node(shape) {
+            network::route_services(self.lab, new.soundest_node(shape))?;
         }
         new.paused.iter().try_for_each(|&program| engine.set_paused(program, true))
     }

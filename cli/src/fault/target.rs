@@ -55,7 +55,8 @@ impl Target {
     }
 
     pub fn names(&self, host: Host) -> bool {
-        host.programs().any(|program| self.0.iter().any(|word| means(word, program)))
+        let mut programs = host.programs().chain([Role::Proxy.on(host)]);
+        programs.any(|program| self.0.iter().any(|word| means(word, program)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! PID 1 of a node. It gives the node its own files and then reaps orphans. Killing it ends every container of the
 //! node and drops every mount.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
@@ -11,17 +12,30 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
 use crate::lab::layout::Host;
-use crate::lab::{Lab, node};
-use crate::system::tools;
+use crate::lab::programs::{Program, Role};
+use crate::lab::{Lab, network, node, uplink};
+use crate::system::{cgroups, tools};
 
 /// What a node does not share with the machine.
 const PRIVATE: [&str; 3] = ["/run", "/var/lib", "/var/log"];
+/// Settings of the whole machine, which a kubelet overwrites unless it reads these values.
+const KUBELET_SETTINGS: [(&str, &str); 6] = [
+    ("vm/overcommit_memory", "1"),
+    ("vm/panic_on_oom", "0"),
+    ("kernel/panic", "10"),
+    ("kernel/panic_on_oops", "1"),
+    ("kernel/keys/root_maxkeys", "1000000"),
+    ("kernel/keys/root_maxbytes", "25000000"),
+];
 
 pub fn run(lab: &Lab, host: Host) -> Result<()> {
     ensure!(std::process::id() == 1, "only `keelson up` can start a node");
     // First of all, so that no mount below reaches the machine.
     propagate(MsFlags::MS_PRIVATE)?;
     mount_own_files(lab, host)?;
+    if lab.layout.shape.has_kubelet(host) {
+        prepare_for_kubelet(lab, host)?;
+    }
     // Shared within the node, as volumes with mount propagation need.
     propagate(MsFlags::MS_SHARED)?;
     File::create(node::BOOTED)?;
@@ -37,9 +51,15 @@ pub fn run(lab: &Lab, host: Host) -> Result<()> {
 fn mount_own_files(lab: &Lab, host: Host) -> Result<()> {
     mount_new("proc", "/proc", None)?;
     // The lab and its programs may lie in a folder that is about to be covered, so they are opened now.
-    let agent = tools::find("keelson-nodeagent").context("keelson-nodeagent is not installed")?.canonicalize()?;
-    let needed = [Some(lab.folder.canonicalize()?), agent.parent().map(PathBuf::from)].into_iter().flatten();
-    let covered = needed.filter(|folder| PRIVATE.iter().any(|private| folder.starts_with(private)));
+    let shape = &lab.layout.shape;
+    let folder_of = |program: Program| {
+        let name = program.executable(shape);
+        let path = tools::find(name).with_context(|| format!("{name} is not installed"))?.canonicalize()?;
+        Ok(path.parent().unwrap_or(&path).to_owned())
+    };
+    let agents = shape.programs_on(host).filter(|program| matches!(program.role, Role::NodeAgent | Role::Proxy));
+    let needed = agents.map(folder_of).chain([Ok(lab.folder.canonicalize()?)]).collect::<Result<BTreeSet<_>>>()?;
+    let covered = needed.into_iter().filter(|folder| PRIVATE.iter().any(|private| folder.starts_with(private)));
     let kept = covered.map(|folder| Ok((File::open(&folder)?, folder))).collect::<Result<Vec<_>>>()?;
     let own = File::open(lab.data_folder(host))?;
     let resolver = Path::new("/etc/resolv.conf").canonicalize();
@@ -60,6 +80,22 @@ fn mount_own_files(lab: &Lab, host: Host) -> Result<()> {
         bind(&path_of(&own).join("resolv.conf"), &resolver)?;
     }
     Ok(())
+}
+
+fn prepare_for_kubelet(lab: &Lab, host: Host) -> Result<()> {
+    let stand_in = Path::new("/run/setting");
+    for (setting, value) in KUBELET_SETTINGS {
+        let setting = Path::new("/proc/sys").join(setting);
+        if setting.exists() {
+            fs::write(stand_in, value)?;
+            bind(stand_in, &setting)?;
+            fs::remove_file(stand_in)?;
+        }
+    }
+    for setting in [uplink::FORWARDING, network::BRIDGE_FILTERING] {
+        fs::write(setting, "1").with_context(|| format!("cannot turn on {setting}"))?;
+    }
+    cgroups::create(&lab.system_name(host))
 }
 
 fn path_of(file: &File) -> PathBuf {

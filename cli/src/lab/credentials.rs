@@ -1,6 +1,6 @@
 //! A lab's authorities, certificates and kubeconfigs.
 
-use std::fs::read_to_string;
+use std::fs::{exists, read_to_string};
 
 use anyhow::Result;
 use base64::Engine;
@@ -15,6 +15,13 @@ use crate::system::write_private;
 pub const OUTER_KUBECONFIG: &str = "kubeconfig";
 /// For commands that run inside the lab's network.
 pub const INNER_KUBECONFIG: &str = "pki/admin.kubeconfig";
+/// The public key of service accounts' tokens. kube-apiserver cannot take it from the private one.
+pub const TOKEN_VERIFIER: &str = "pki/service-accounts.pub";
+/// With these an API server vouches for its users to the API servers that extend it.
+pub const FRONT_PROXY_CA: &str = "front-proxy-ca";
+pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
+/// Whom a node follows the cluster's network as.
+pub const PROXY_USER: &str = "kube-proxy";
 
 /// The names by which pods and the user's shell know the API.
 const API_NAMES: [&str; 7] = [
@@ -45,7 +52,26 @@ pub fn create(lab: &Lab) -> Result<()> {
     // The store has an authority of its own, so that no certificate of the cluster can read it.
     for_store(lab, &authority(lab, "store-ca")?)?;
     for_cluster(lab, &authority(lab, "ca")?)?;
-    write_private(lab.key("service-accounts").as_ref(), keelson_pki::generate_key()?)
+    let key = keelson_pki::generate_key()?;
+    write_private(lab.key("service-accounts").as_ref(), &key)?;
+    write_private(lab.path(TOKEN_VERIFIER).as_ref(), rcgen::KeyPair::from_pem(&key)?.public_key_pem())?;
+    complete(lab)
+}
+
+/// Makes what a lab of an earlier release lacks.
+pub fn complete(lab: &Lab) -> Result<()> {
+    if !exists(lab.key(FRONT_PROXY_CLIENT))? {
+        save(lab, FRONT_PROXY_CLIENT, &authority(lab, FRONT_PROXY_CA)?.issue(&Subject::client(FRONT_PROXY_CLIENT))?)?;
+    }
+    if !exists(lab.kubeconfig(PROXY_USER))? {
+        let authority = cluster_authority(lab)?;
+        admit(lab, &authority, PROXY_USER, &authority.issue(&Subject::client("system:kube-proxy"))?)?;
+    }
+    Ok(())
+}
+
+fn cluster_authority(lab: &Lab) -> Result<Authority> {
+    Ok(Authority::load(&Pem::file(lab.certificate("ca")), &Pem::file(lab.key("ca")))?)
 }
 
 fn authority(lab: &Lab, name: &str) -> Result<Authority> {
@@ -103,7 +129,7 @@ pub fn write_outer_kubeconfig(lab: &Lab) -> Result<()> {
 
 /// For a node that joins a lab later.
 pub fn add_node(lab: &Lab, host: Host) -> Result<()> {
-    for_node(lab, &Authority::load(&Pem::file(lab.certificate("ca")), &Pem::file(lab.key("ca")))?, host)
+    for_node(lab, &cluster_authority(lab)?, host)
 }
 
 fn for_node(lab: &Lab, authority: &Authority, host: Host) -> Result<()> {

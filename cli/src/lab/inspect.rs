@@ -58,6 +58,10 @@ impl<'a> Inspector<'a> {
         self.run(get(connector, format!("https://{socket}{path}").parse()?))
     }
 
+    pub fn ask_if_ready(&self, program: Program) -> Result<()> {
+        self.ask(program, program.readiness_path(&self.lab.layout.shape)).map(drop)
+    }
+
     /// Gets an object or a list from the API.
     pub fn object(&self, path: &str) -> Result<Value> {
         let url = format!("{}{path}", self.lab.layout.api_url()).parse()?;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub const MAX_NODES: u8 = 100;
 pub const POD_RANGE: &str = "10.244.0.0/16";
+pub const SERVICE_RANGE: &str = "10.96.0.0/16";
 /// The first control plane holds the switch that all hosts are plugged into. `exec` runs there.
 pub const HUB: Host = Host::Control(1);
 
@@ -28,6 +29,9 @@ pub struct Shape {
     pub stores: u8,
     pub control_planes: u8,
     pub network: Network,
+    /// The roles and the single programs for which upstream's run.
+    #[serde(default)]
+    pub upstream: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -188,7 +192,7 @@ impl Layout {
 #[cfg(test)]
 impl Layout {
     pub fn example(stores: u8, control_planes: u8, nodes: u8, network: Network) -> Self {
-        let shape = Shape { nodes: (1..=nodes).collect(), stores, control_planes, network };
+        let shape = Shape { nodes: (1..=nodes).collect(), stores, control_planes, network, upstream: BTreeSet::new() };
         Self { shape, id: 0x0102, front_port: 27_000 }
     }
 }

@@ -16,6 +16,7 @@ pub mod programs;
 pub mod stores;
 pub mod survey;
 pub mod uplink;
+pub mod upstream;
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File, Permissions};
@@ -44,6 +45,9 @@ pub struct Lab {
     pub layout: Layout,
     /// What the user asked to be given to each program of a role.
     pub extra_flags: Vec<(Role, String)>,
+    /// For every component but upstream's, which do not know them.
+    #[serde(default)]
+    pub telemetry_flags: Vec<String>,
     #[serde(skip)]
     pub folder: PathBuf,
     /// Whether this very command made it.
@@ -55,9 +59,9 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub fn new(name: &str, folder: PathBuf, layout: Layout, extra_flags: Vec<(Role, String)>) -> Self {
-        let (name, containers) = (name.into(), BTreeMap::new());
-        Self { version: RECORD_VERSION, name, layout, extra_flags, folder, is_new: true, containers }
+    pub fn new(name: &str, folder: PathBuf, layout: Layout) -> Self {
+        let (name, extra_flags, telemetry_flags, containers) = (name.into(), Vec::new(), Vec::new(), BTreeMap::new());
+        Self { version: RECORD_VERSION, name, layout, extra_flags, telemetry_flags, folder, is_new: true, containers }
     }
 
     pub fn read(name: &str, folder: PathBuf) -> Result<Option<Self>> {

@@ -1,12 +1,16 @@
 //! A network namespace for each host, all plugged into a bridge in the hub's.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use ipnet::IpNet;
 
-use crate::lab::layout::{HUB, Host};
+use crate::lab::layout::{HUB, Host, POD_RANGE, SERVICE_RANGE};
 use crate::lab::{Lab, uplink};
 use crate::system::{namespaces, tools};
+
+pub const BRIDGE_FILTERING: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 
 pub fn exists(lab: &Lab) -> bool {
     lab.layout.shape.hosts().all(|host| namespaces::network_path(&lab.system_name(host)).exists())
@@ -17,9 +21,10 @@ pub fn create(lab: &Lab) -> Result<()> {
     layout.shape.hosts().try_for_each(|host| plug_in(lab, host))?;
     lab.in_network(HUB, || {
         // The bridge stands for a plain switch, which neither filters nor translates.
-        let filtering = Path::new("/proc/sys/net/bridge/bridge-nf-call-iptables");
+        let filtering = Path::new(BRIDGE_FILTERING);
         if filtering.exists() { Ok(std::fs::write(filtering, "0")?) } else { Ok(()) }
     })?;
+    route_services(lab, layout.shape.node_hosts().next())?;
     if layout.shape.has_uplink() { uplink::create(lab) } else { Ok(()) }
 }
 
@@ -36,12 +41,35 @@ pub fn plug_in(lab: &Lab, host: Host) -> Result<()> {
     if host != HUB && layout.shape.has_uplink() {
         ip(lab, host, &format!("route add default via {}", layout.address(HUB)))?;
     }
+    if let Host::Node(_) = host {
+        // A packet of the node's own needs some route before a rule can give it another destination.
+        ip(lab, host, &format!("route add {SERVICE_RANGE} dev eth0"))?;
+    }
+    if layout.shape.has_kubelet(host) && layout.shape.has_uplink() {
+        let rule = format!("--wait -t nat -A POSTROUTING -s {POD_RANGE} ! -d {POD_RANGE} -o eth0 -j MASQUERADE");
+        lab.in_network(host, || tools::run("iptables", &Vec::from_iter(rule.split(' '))))?;
+    }
     Ok(())
 }
 
-/// Lets the control planes, and so `exec`, and the door reach a node's pods. Between nodes, the agents see to that.
-pub fn route_pods(lab: &Lab, node: Host, range: ipnet::IpNet) -> Result<()> {
-    let route = format!("route replace {range} via {}", lab.layout.address(node));
+/// Lets the control planes, and so `exec`, the door and the kubelets' nodes reach all pods. Our agent sees to its own.
+pub fn route_pods(lab: &Lab, ranges: &BTreeMap<Host, IpNet>) -> Result<()> {
+    let shape = &lab.layout.shape;
+    let kubelets = shape.node_hosts().filter(|host| shape.has_kubelet(*host));
+    for host in shape.control_hosts().chain([Host::Door]).chain(kubelets) {
+        let others = ranges.iter().filter(|(node, _)| **node != host);
+        let routes = others.map(|(&node, range)| format!("route replace {range} via {}", lab.layout.address(node)));
+        ip(lab, host, &Vec::from_iter(routes).join("\n"))?;
+    }
+    Ok(())
+}
+
+/// Lets the control planes and the door reach cluster IPs, which only a node can translate.
+pub fn route_services(lab: &Lab, via: Option<Host>) -> Result<()> {
+    let route = match via {
+        Some(node) => format!("route replace {SERVICE_RANGE} via {}", lab.layout.address(node)),
+        None => format!("route replace unreachable {SERVICE_RANGE}"),
+    };
     lab.layout.shape.control_hosts().chain([Host::Door]).try_for_each(|host| ip(lab, host, &route))
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::lab::layout::Host;
-use crate::lab::{Lab, pause};
+use crate::lab::{Lab, pause, upstream};
 use crate::system::tools;
 
 // Paths as a node sees them.
@@ -50,6 +50,9 @@ pub fn prepare(lab: &Lab, node: Host) -> Result<()> {
     }
     let resolver = resolver().filter(|_| lab.layout.shape.has_uplink());
     fs::write(folder.join("resolv.conf"), resolver.unwrap_or_default())?;
+    if lab.layout.shape.has_kubelet(node) {
+        upstream::configure_kubelet(lab, node)?;
+    }
 
     let (pause, plugins) = (pause::NAME, cni_folder().context("the CNI plugins are not installed")?);
     // Without this capability no OOM score can be lowered, and containerd would start no sandbox.

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use http::Uri;
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 
 use crate::lab::layout::{HUB, Layout, Shape};
-use crate::lab::{node, pause};
+use crate::lab::programs::{COMPONENTS, Program};
+use crate::lab::{network, node, pause};
 use crate::system::{self, tools};
 
 const CAP_NET_ADMIN: u32 = 12;
@@ -27,7 +29,11 @@ pub fn check(shape: &Shape) -> Result<()> {
             "root lacks CAP_SYS_ADMIN or CAP_NET_ADMIN here, as in a container. Grant both, or use `keelson up --nodes 0`"
         );
     }
-    let problems: Vec<String> = [missing_components(shape), missing_packages(shape)].into_iter().flatten().collect();
+    let problems: Vec<String> =
+        [missing_components(shape), missing_upstream(shape), missing_packages(shape), missing_module(shape)]
+            .into_iter()
+            .flatten()
+            .collect();
     if !problems.is_empty() {
         bail!("{}", problems.join("\n"));
     }
@@ -51,16 +57,26 @@ pub fn check_collector(layout: &Layout, url: &Uri) -> Result<()> {
 }
 
 fn missing_components(shape: &Shape) -> Option<String> {
-    let components = shape.programs().into_iter().map(|program| program.role).filter(|role| role.port().is_some());
-    let missing: BTreeSet<_> =
-        components.map(|role| role.executable()).filter(|name| tools::find(name).is_none()).collect();
-    let missing = Vec::from_iter(missing);
-    (!missing.is_empty()).then(|| {
-        format!(
-            "not found beside keelson or in PATH: {}\nInstall them as you did keelson, or run `cargo build` in a checkout.",
-            missing.join(", ")
-        )
-    })
+    let missing = missing(shape, |program| COMPONENTS.contains(&program.role) && !shape.is_upstream(program))?;
+    Some(format!("{missing}\nInstall them as you did keelson, or run `cargo build` in a checkout."))
+}
+
+fn missing_upstream(shape: &Shape) -> Option<String> {
+    let missing = missing(shape, |program| shape.is_upstream(program))?;
+    Some(format!("{missing}\n--upstream runs the programs of Kubernetes 1.34 and etcd 3.5, and does not install them."))
+}
+
+fn missing(shape: &Shape, is_meant: impl Fn(Program) -> bool) -> Option<String> {
+    let programs = shape.programs().into_iter().filter(|program| is_meant(*program));
+    let names: BTreeSet<_> = programs.map(|program| program.executable(shape)).collect();
+    let missing = Vec::from_iter(names.into_iter().filter(|name| tools::find(name).is_none()));
+    (!missing.is_empty()).then(|| format!("not found beside keelson or in PATH: {}", missing.join(", ")))
+}
+
+fn missing_module(shape: &Shape) -> Option<String> {
+    let is_needed = shape.node_hosts().any(|host| shape.has_kubelet(host));
+    (is_needed && !Path::new(network::BRIDGE_FILTERING).exists())
+        .then(|| "kube-proxy needs a kernel module: sudo modprobe br_netfilter".into())
 }
 
 fn missing_packages(shape: &Shape) -> Option<String> {

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 
 use crate::lab::layout::Host;
 use crate::lab::programs::{Program, Role};
-use crate::lab::{LOGS, Lab, PROCESSES, choice, node};
+use crate::lab::{LOGS, Lab, PROCESSES, choice, credentials, node};
 use crate::system::process::Handle;
 use crate::system::{self, namespaces, tools};
 
@@ -32,6 +32,7 @@ impl Lab {
             return Ok(());
         }
         self.await_exit(program)?;
+        credentials::complete(self)?;
         if program == Program::BALANCER {
             let front = self.layout.front();
             return self.start_balancer(TcpListener::bind(front).with_context(|| format!("cannot listen on {front}"))?);
@@ -64,7 +65,7 @@ impl Lab {
     }
 
     fn command(&self, program: Program) -> Result<Command> {
-        let executable = match program.role.executable() {
+        let executable = match program.executable(&self.layout.shape) {
             "keelson" => tools::own_path()?,
             name => tools::find(name).with_context(|| format!("{name} is not installed"))?,
         };
@@ -91,7 +92,7 @@ impl Lab {
         if !self.layout.shape.has_namespaces() || role == Role::Supervisor {
             return Ok(());
         }
-        if matches!(role, Role::Containerd | Role::NodeAgent) {
+        if role.needs_init() {
             return namespaces::enter_process(self.init_pid(host)?);
         }
         self.enter_network(host)?;

@@ -4,11 +4,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::lab::layout::{API_PORT, Host, Layout, Network, POD_RANGE, STORE_PEER_PORT, STORE_PORT, Shape};
-use crate::lab::{Lab, node};
+use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT};
+use crate::lab::layout::{
+    API_PORT, Host, Layout, Network, POD_RANGE, SERVICE_RANGE, STORE_PEER_PORT, STORE_PORT, Shape,
+};
+use crate::lab::{Lab, node, upstream};
 
 /// A member's data may take this much. A full disk, as a fault, uses it up.
 pub const STORE_QUOTA_BYTES: u64 = 8 << 30;
+pub const COMPONENTS: [Role; 5] =
+    [Role::Store, Role::ApiServer, Role::Scheduler, Role::ControllerManager, Role::NodeAgent];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -22,6 +27,8 @@ pub enum Role {
     Init,
     Containerd,
     NodeAgent,
+    /// kube-proxy, which runs only beside a kubelet.
+    Proxy,
     Supervisor,
     /// Runs only while a fault delays what its host receives.
     Delayer,
@@ -34,13 +41,24 @@ pub struct Program {
     pub host: Host,
 }
 
-type Flags = Vec<(&'static str, String)>;
+pub(super) type Flags = Vec<(&'static str, String)>;
 
 impl Role {
+    /// One of the components, as the user calls it.
+    pub fn named(word: &str) -> Option<Self> {
+        COMPONENTS.into_iter().find(|role| role.executable().strip_prefix("keelson-") == Some(word))
+    }
+
+    /// Whether it runs in the namespaces of a node's init.
+    pub fn needs_init(self) -> bool {
+        matches!(self, Self::Containerd | Self::NodeAgent | Self::Proxy)
+    }
+
     pub fn on(self, host: Host) -> Program {
         Program { role: self, host }
     }
 
+    /// Where nothing is swapped for upstream's.
     pub fn executable(self) -> &'static str {
         match self {
             Self::Store => "keelson-store",
@@ -50,6 +68,7 @@ impl Role {
             Self::NodeAgent => "keelson-nodeagent",
             Self::Balancer | Self::Init | Self::Supervisor | Self::Delayer => "keelson",
             Self::Containerd => "containerd",
+            Self::Proxy => "kube-proxy",
         }
     }
 
@@ -61,12 +80,13 @@ impl Role {
             Self::Scheduler => Some(10259),
             Self::ControllerManager => Some(10257),
             Self::NodeAgent => Some(10250),
-            Self::Balancer | Self::Init | Self::Containerd | Self::Supervisor | Self::Delayer => None,
+            Self::Balancer | Self::Init | Self::Containerd | Self::Proxy | Self::Supervisor | Self::Delayer => None,
         }
     }
 }
 
 impl Host {
+    /// Those that it has in every lab.
     pub fn programs(self) -> impl Iterator<Item = Program> {
         let roles: &[Role] = match self {
             Self::Store(_) => &[Role::Store],
@@ -84,9 +104,13 @@ impl Shape {
         let others = self.hosts().filter(|host| !matches!(host, Host::Node(_)));
         let mut programs: Vec<_> = others.flat_map(Host::programs).collect();
         programs.sort();
-        programs.extend(self.node_hosts().flat_map(Host::programs));
+        programs.extend(self.node_hosts().flat_map(|host| self.programs_on(host)));
         programs.extend((self.network != Network::Compose).then_some(Program::SUPERVISOR));
         programs
+    }
+
+    pub fn programs_on(&self, host: Host) -> impl Iterator<Item = Program> + use<> {
+        host.programs().chain(self.has_kubelet(host).then_some(Role::Proxy.on(host)))
     }
 
     pub fn programs_of(&self, role: Role) -> impl Iterator<Item = Program> {
@@ -111,7 +135,18 @@ impl Program {
             Role::Init => format!("{host}.init"),
             Role::Containerd => format!("{host}.containerd"),
             Role::NodeAgent => format!("{host}.nodeagent"),
+            Role::Proxy => format!("{host}.proxy"),
         }
+    }
+
+    pub fn executable(self, shape: &Shape) -> &'static str {
+        self.role.upstream_executable().filter(|_| shape.is_upstream(self)).unwrap_or(self.role.executable())
+    }
+
+    /// Where on its port it says whether it is ready.
+    pub fn readiness_path(self, shape: &Shape) -> &'static str {
+        let has_only_health = matches!(self.role, Role::ControllerManager | Role::NodeAgent) && shape.is_upstream(self);
+        if has_only_health { "/healthz" } else { "/readyz" }
     }
 
     /// Its host's, but for the programs of a control plane that have containers of their own.
@@ -129,7 +164,7 @@ impl Program {
     }
 
     pub fn arguments(self, lab: &Lab) -> Vec<String> {
-        let host = self.host.to_string();
+        let (host, is_upstream) = (self.host.to_string(), lab.layout.shape.is_upstream(self));
         let internal = |words: &[&str]| ["internal"].iter().chain(words).map(|&word| word.into()).collect();
         let flags = match self.role {
             Role::Balancer => return internal(&["balance", "--name", &lab.name]),
@@ -137,8 +172,10 @@ impl Program {
             Role::Init => return internal(&["init", "--name", &lab.name, &host]),
             Role::Delayer => return internal(&["delay"]),
             Role::Containerd => vec![("config", node::containerd_config(lab, self.host))],
-            Role::Store => self.store(lab),
-            Role::ApiServer => [self.serving(lab, &self.name()), api_server(lab)].concat(),
+            Role::Proxy => upstream::flags(self, lab),
+            _ if is_upstream => upstream::flags(self, lab),
+            Role::Store => [self.member(lab), self.store(lab)].concat(),
+            Role::ApiServer => self.api_server(lab),
             Role::Scheduler => [self.serving(lab, &self.name()), client(lab, "scheduler")].concat(),
             Role::ControllerManager => {
                 let own = vec![("cluster-cidr", POD_RANGE.into()), ("root-ca-file", lab.certificate("ca"))];
@@ -147,10 +184,11 @@ impl Program {
             Role::NodeAgent => [self.serving(lab, &host), client(lab, &host), self.agent(lab)].concat(),
         };
         let extra = lab.extra_flags.iter().filter(|(role, _)| *role == self.role).map(|(_, flag)| flag.clone());
-        flags.into_iter().map(|(flag, value)| format!("--{flag}={value}")).chain(extra).collect()
+        let telemetry = lab.telemetry_flags.iter().filter(|_| COMPONENTS.contains(&self.role) && !is_upstream).cloned();
+        flags.into_iter().map(|(flag, value)| format!("--{flag}={value}")).chain(telemetry).chain(extra).collect()
     }
 
-    fn serving(self, lab: &Lab, certificate: &str) -> Flags {
+    pub(super) fn serving(self, lab: &Lab, certificate: &str) -> Flags {
         let socket = self.socket(lab).expect("components have a port");
         vec![
             ("bind-address", socket.ip().to_string()),
@@ -161,23 +199,51 @@ impl Program {
         ]
     }
 
-    fn store(self, lab: &Lab) -> Flags {
+    /// The flags that our store and etcd share.
+    pub(super) fn member(self, lab: &Lab) -> Flags {
         let (layout, name) = (&lab.layout, self.name());
         // Only `up` founds a cluster. Later, a member whose folder is empty waits to be added.
         let state = if lab.is_new { "new" } else { "existing" };
         vec![
             ("name", name.clone()),
             ("data-dir", lab.data_folder(self.host).display().to_string()),
-            ("listen-client", layout.socket(self.host, STORE_PORT).to_string()),
-            ("listen-peer", layout.socket(self.host, STORE_PEER_PORT).to_string()),
             ("initial-cluster", initial_cluster(layout)),
             ("initial-cluster-state", state.into()),
-            ("advertise-client-url", layout.url(self.host, STORE_PORT)),
             ("cert-file", lab.certificate(&name)),
             ("key-file", lab.key(&name)),
             ("trusted-ca-file", lab.certificate("store-ca")),
             ("quota-backend-bytes", STORE_QUOTA_BYTES.to_string()),
         ]
+    }
+
+    fn store(self, lab: &Lab) -> Flags {
+        vec![
+            ("listen-client", lab.layout.socket(self.host, STORE_PORT).to_string()),
+            ("listen-peer", lab.layout.socket(self.host, STORE_PEER_PORT).to_string()),
+            ("advertise-client-url", lab.layout.url(self.host, STORE_PORT)),
+        ]
+    }
+
+    /// Upstream's takes these too.
+    pub(super) fn api_server(self, lab: &Lab) -> Flags {
+        let own = vec![
+            ("advertise-address", self.address(&lab.layout).to_string()),
+            ("etcd-servers", lab.layout.store_urls()),
+            ("etcd-cafile", lab.certificate("store-ca")),
+            ("etcd-certfile", lab.certificate("store-client")),
+            ("etcd-keyfile", lab.key("store-client")),
+            ("kubelet-certificate-authority", lab.certificate("ca")),
+            ("kubelet-client-certificate", lab.certificate("agent-client")),
+            ("kubelet-client-key", lab.key("agent-client")),
+            ("service-account-signing-key-file", lab.key("service-accounts")),
+            ("service-account-issuer", "https://kubernetes.default.svc.cluster.local".into()),
+            ("service-cluster-ip-range", SERVICE_RANGE.into()),
+            ("requestheader-client-ca-file", lab.certificate(FRONT_PROXY_CA)),
+            ("requestheader-allowed-names", FRONT_PROXY_CLIENT.into()),
+            ("proxy-client-cert-file", lab.certificate(FRONT_PROXY_CLIENT)),
+            ("proxy-client-key-file", lab.key(FRONT_PROXY_CLIENT)),
+        ];
+        [self.serving(lab, &self.name()), own].concat()
     }
 
     fn agent(self, lab: &Lab) -> Flags {
@@ -195,20 +261,6 @@ impl Program {
 pub fn initial_cluster(layout: &Layout) -> String {
     let members = layout.shape.store_hosts().map(|host| format!("{host}={}", layout.url(host, STORE_PEER_PORT)));
     members.collect::<Vec<_>>().join(",")
-}
-
-fn api_server(lab: &Lab) -> Flags {
-    vec![
-        ("etcd-servers", lab.layout.store_urls()),
-        ("etcd-cafile", lab.certificate("store-ca")),
-        ("etcd-certfile", lab.certificate("store-client")),
-        ("etcd-keyfile", lab.key("store-client")),
-        ("kubelet-certificate-authority", lab.certificate("ca")),
-        ("kubelet-client-certificate", lab.certificate("agent-client")),
-        ("kubelet-client-key", lab.key("agent-client")),
-        ("service-account-signing-key-file", lab.key("service-accounts")),
-        ("service-account-issuer", "https://kubernetes.default.svc.cluster.local".into()),
-    ]
 }
 
 fn client(lab: &Lab, user: &str) -> Flags {

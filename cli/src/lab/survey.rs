@@ -27,6 +27,7 @@ pub struct Finding {
     pub name: String,
     pub role: Role,
     pub host: String,
+    pub executable: &'static str,
     pub pid: Option<u32>,
     pub address: Option<SocketAddr>,
     pub state: State,
@@ -72,8 +73,8 @@ impl Inspector<'_> {
         if program.role.port().is_none() {
             return finding;
         }
-        finding.state = match self.ask(program, "/readyz") {
-            Ok(_) => State::Ready,
+        finding.state = match self.ask_if_ready(program) {
+            Ok(()) => State::Ready,
             Err(error) if error.is::<Refusal>() => State::NotReady,
             Err(error) => return Finding { state: State::Silent, note: Some(error.to_string()), ..finding },
         };
@@ -94,6 +95,7 @@ impl Inspector<'_> {
             name: program.name(),
             role: program.role,
             host: program.host.to_string(),
+            executable: program.executable(&lab.layout.shape),
             pid: None,
             address: if program == Program::BALANCER { Some(lab.layout.front()) } else { program.socket(lab) },
             state,

@@ -12,7 +12,7 @@ use crate::lab::layout::HUB;
 use crate::lab::network::ip;
 use crate::system::{namespaces, tools};
 
-const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
+pub const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 /// Rules go through iptables, because only there can they overrule the `FORWARD` policy that Docker and ufw set.
 const CHAINS: [(&str, &str); 2] = [("nat", "POSTROUTING"), ("filter", "FORWARD")];
 

@@ -1,13 +1,31 @@
-//! Removing control groups, on cgroup v1 and v2.
+//! Making and removing control groups, on cgroup v1 and v2.
 
+use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
+/// Makes the top-level group `name` in every hierarchy, with all controllers. It is safe to repeat.
+pub fn create(name: &str) -> Result<()> {
+    for top in hierarchies(&fs::read_to_string("/proc/self/mounts")?).map(Path::new) {
+        let group = top.join(name);
+        fs::create_dir_all(&group).with_context(|| format!("cannot make {}", group.display()))?;
+        // On v1, a new cpuset is empty and admits no process.
+        for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|file| top.join(file).exists()) {
+            fs::write(group.join(file), fs::read(top.join(file))?)?;
+        }
+        for controller in fs::read_to_string(top.join("cgroup.controllers")).unwrap_or_default().split_whitespace() {
+            // Whoever needs one that is refused says so.
+            let _refused = fs::write(top.join("cgroup.subtree_control"), format!("+{controller}"));
+        }
+    }
+    Ok(())
+}
+
 /// Removes the top-level group `name`, with all below it, from every hierarchy. Fails while a process is inside.
 pub fn remove(name: &str) -> Result<()> {
-    for hierarchy in hierarchies(&std::fs::read_to_string("/proc/self/mounts")?) {
+    for hierarchy in hierarchies(&fs::read_to_string("/proc/self/mounts")?) {
         let group = Path::new(hierarchy).join(name);
         remove_tree(&group).with_context(|| format!("cannot remove {}", group.display()))?;
     }
@@ -33,7 +51,7 @@ fn remove_tree(group: &Path) -> std::io::Result<()> {
             remove_tree(&entry.path())?;
         }
     }
-    std::fs::remove_dir(group)
+    fs::remove_dir(group)
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Makes a compose lab's certificates once, and gives each container's volume only what that container needs.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
@@ -25,12 +26,14 @@ const SERVICE_USER: (u32, u32) = (65532, 65532);
 
 pub fn run(project: &str, front_port: u16) -> Result<()> {
     // Nobody knows yet how far `--scale` will go.
-    let shape = Shape { nodes: (1..=MAX_NODES).collect(), stores: 3, control_planes: 2, network: Network::Compose };
-    let lab = Lab::new(project, ORIGINALS.into(), Layout { shape, id: 0, front_port }, Vec::new());
+    let nodes = (1..=MAX_NODES).collect();
+    let shape = Shape { nodes, stores: 3, control_planes: 2, network: Network::Compose, upstream: BTreeSet::new() };
+    let lab = Lab::new(project, ORIGINALS.into(), Layout { shape, id: 0, front_port });
     if !lab.folder.join(COMPLETE).exists() {
         lab.create().and_then(|()| credentials::create(&lab))?;
         fs::File::create(lab.folder.join(COMPLETE))?;
     }
+    credentials::complete(&lab)?;
     // The port may have changed.
     lab.save().and_then(|()| credentials::write_outer_kubeconfig(&lab))?;
 
@@ -66,7 +69,7 @@ fn needs(program: Program) -> Vec<String> {
         Role::Store => format!("{own} store-ca.crt"),
         Role::ApiServer => format!(
             "{own} ca.crt store-ca.crt store-client.crt store-client.key agent-client.crt agent-client.key \
-             service-accounts.key"
+             service-accounts.key front-proxy-ca.crt front-proxy-client.crt front-proxy-client.key"
         ),
         Role::Scheduler => format!("{own} ca.crt scheduler.kubeconfig"),
         Role::ControllerManager => format!("{own} ca.crt controller-manager.kubeconfig"),

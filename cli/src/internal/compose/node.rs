@@ -20,7 +20,7 @@ use crate::internal::compose::{OWN_FOLDER, own_lab};
 use crate::internal::init::{bind, mount_new, propagate};
 use crate::internal::supervisor::{Backoff, say};
 use crate::lab::containers::{NODE_NUMBER, NODE_STATE};
-use crate::lab::layout::{Host, MAX_NODES};
+use crate::lab::layout::{Host, MAX_NODES, SERVICE_RANGE};
 use crate::lab::programs::{Program, Role};
 use crate::lab::{Lab, images, node, pause};
 use crate::system::{self, cgroups, tools};
@@ -98,7 +98,9 @@ fn take_files(host: Host) -> Result<()> {
 /// The network spans the pods' range too, so by answering ARP for its pods, a node lets every host reach them.
 fn take_network(lab: &Lab, host: Host) -> Result<()> {
     let (hardware, address) = (host.hardware_address(), lab.layout.address(host));
-    let commands = format!("link set eth0 address {hardware}\naddress add {address}/24 dev eth0\n");
+    let commands = format!(
+        "link set eth0 address {hardware}\naddress add {address}/24 dev eth0\nroute add {SERVICE_RANGE} dev eth0 src {address}\n"
+    );
     tools::run_with_input("ip", &["-batch", "-"], commands.as_bytes())?;
     for (setting, value) in
         [("conf/eth0/proxy_arp", "1"), ("neigh/eth0/proxy_delay", "0"), ("conf/eth0/arp_notify", "1")]
