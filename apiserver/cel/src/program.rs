@@ -1,0 +1,87 @@
+use serde_json::Value as Json;
+
+use crate::check::{Checked, check};
+use crate::cost::Meter;
+use crate::error::{CompileError, EvalError};
+use crate::estimate::max_cost;
+use crate::evaluate::evaluate;
+use crate::syntax::{Expr, parse};
+use crate::types::{Kind, Type};
+use crate::{Declared, value};
+
+/// The variables that an expression may use.
+#[derive(Clone, Default)]
+pub struct Scope {
+    variables: Vec<(String, Declared)>,
+}
+
+impl Scope {
+    /// Declares a variable, in place of any other of that name.
+    pub fn with(mut self, variable: &str, declared: Declared) -> Self {
+        self.variables.retain(|(name, _)| name != variable);
+        self.variables.push((variable.to_owned(), declared));
+        self
+    }
+
+    pub fn compile(&self, expression: &str) -> Result<Program, CompileError> {
+        let mut tree = parse(expression).map_err(|fault| fault.within(expression))?;
+        let checked = check(&mut tree, &self.variables).map_err(|fault| fault.within(expression))?;
+        let max_cost = max_cost(&tree, &self.variables);
+        Ok(Program { scope: self.clone(), tree, checked, max_cost })
+    }
+}
+
+/// The type of an expression's result, as far as callers care.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Bool,
+    String,
+    Null,
+    Dynamic,
+    Other,
+}
+
+/// An expression that is ready to run.
+pub struct Program {
+    scope: Scope,
+    tree: Expr,
+    checked: Checked,
+    max_cost: u64,
+}
+
+impl Program {
+    pub fn output(&self) -> Output {
+        match self.checked.result {
+            Type::Plain(Kind::Bool) => Output::Bool,
+            Type::Plain(Kind::String) => Output::String,
+            Type::Plain(Kind::Null) => Output::Null,
+            Type::Dyn | Type::Open => Output::Dynamic,
+            _ => Output::Other,
+        }
+    }
+
+    pub fn uses(&self, variable: &str) -> bool {
+        self.scope.variables.iter().zip(&self.checked.used).any(|((name, _), used)| *used && name == variable)
+    }
+
+    /// The estimated cost of one evaluation, on the largest values that the declared types allow.
+    pub fn max_cost(&self) -> u64 {
+        self.max_cost
+    }
+
+    /// Reads the values through their declared types, and only as far as the expression looks. A variable without a
+    /// value is `optional.none()` if it is optional, and otherwise an error to use.
+    ///
+    /// Spends from `budget`, also when it fails. One evaluation may cost at most 1,000,000.
+    pub fn evaluate(&self, variables: &[(&str, Option<&Json>)], budget: &mut u64) -> Result<Json, EvalError> {
+        let meter = Meter::new(*budget);
+        let values = self.scope.variables.iter().map(|(name, declared)| {
+            let given = variables.iter().find(|(given, _)| given == name).and_then(|(_, json)| *json);
+            value::bind(name, given, declared, &meter)
+        });
+        let result = evaluate(&self.tree, values.collect(), &self.checked.patterns, &meter);
+        let result = result.and_then(|value| value.to_json(&meter));
+        *budget = budget.saturating_sub(meter.spent());
+        result
+    }
+}
