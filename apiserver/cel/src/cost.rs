@@ -26,6 +26,8 @@ pub enum Price {
     Rewrite,
     /// Reads both arguments until the shorter ends.
     Compare,
+    /// Like [`Self::Compare`], but never free.
+    Order,
     Concatenate,
     /// Looks for one text in another.
     Search,
@@ -48,6 +50,7 @@ impl Price {
             Self::Scan(place) => scan(sizes[place]),
             Self::Rewrite => scan(first.saturating_mul(2)),
             Self::Compare => scan(first.min(second)),
+            Self::Order => scan(first.min(second)).max(1),
             Self::Concatenate => scan(first.saturating_add(second)),
             Self::Search => scan(first).saturating_mul(scan(second)),
             Self::Match => scan(first.saturating_add(1)).saturating_mul(second.div_ceil(4)),

@@ -107,9 +107,9 @@ impl Declared {
         }
         let values = schema.additional_properties.as_ref().and_then(|values| values.schema.as_deref());
         Some(match (schema.r#type.as_str(), values) {
-            ("boolean", _) => Self::new(Form::Plain(Kind::Bool), 1, 4),
-            ("integer", _) => Self::new(Form::Plain(Kind::Int), 1, 1),
-            ("number", _) => Self::new(Form::Plain(Kind::Double), 1, 1),
+            ("boolean", _) => Self::new(Form::Plain(Kind::Bool), 0, 4),
+            ("integer", _) => Self::new(Form::Plain(Kind::Int), 0, 1),
+            ("number", _) => Self::new(Form::Plain(Kind::Double), 0, 1),
             ("string", _) => Self::string(schema),
             ("array", _) => {
                 let item = Self::child(place, "", schema.items.as_ref()?.schema.as_ref()?)?;

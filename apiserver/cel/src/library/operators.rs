@@ -1,6 +1,6 @@
 use super::times::{checked_duration, checked_timestamp};
 use super::{Arguments, Function};
-use crate::cost::Price::{Compare, Concatenate, Each, Unit};
+use crate::cost::Price::{Compare, Concatenate, Each, Order, Unit};
 use crate::error::{EvalError, Outcome, failed};
 use crate::value::Value;
 
@@ -22,10 +22,10 @@ pub const FUNCTIONS: &[Function] = &[
     ("-_(double) -> double", Unit, |a| Ok((-a[0].double()?).into())),
     ("_==_(A, A) -> bool", Compare, |a| Ok(a[0].equals(&a[1], a.meter)?.into())),
     ("_!=_(A, A) -> bool", Compare, |a| Ok((!a[0].equals(&a[1], a.meter)?).into())),
-    (ordering!("_<_"), Compare, |a| Ok(a[0].order(&a[1])?.is_lt().into())),
-    (ordering!("_<=_"), Compare, |a| Ok(a[0].order(&a[1])?.is_le().into())),
-    (ordering!("_>_"), Compare, |a| Ok(a[0].order(&a[1])?.is_gt().into())),
-    (ordering!("_>=_"), Compare, |a| Ok(a[0].order(&a[1])?.is_ge().into())),
+    (ordering!("_<_"), Order, |a| Ok(a[0].order(&a[1])?.is_lt().into())),
+    (ordering!("_<=_"), Order, |a| Ok(a[0].order(&a[1])?.is_le().into())),
+    (ordering!("_>_"), Order, |a| Ok(a[0].order(&a[1])?.is_gt().into())),
+    (ordering!("_>=_"), Order, |a| Ok(a[0].order(&a[1])?.is_ge().into())),
     (
         "_+_(T, T) -> T for int uint double duration;
          _+_(timestamp, duration) -> timestamp; _+_(duration, timestamp) -> timestamp",

@@ -195,7 +195,7 @@ fn decimal(verb: char, precision: usize, number: f64) -> String {
         let (digits, exponent) = plain.split_once('e').unwrap_or_default();
         let (minus, exponent) = exponent.strip_prefix('-').map_or(("", exponent), |exponent| ("⁻", exponent));
         let raised: String = format!("{exponent:0>2}").bytes().map(|digit| RAISED[usize::from(digit - b'0')]).collect();
-        return format!("{:>precision$}", format!("{sign}{digits}\u{202f}×\u{202f}10{minus}{raised}"));
+        return format!("{:>precision$}", format!("{sign}{digits}×10{minus}{raised}"));
     }
     let mut digits = format!("{magnitude:.precision$}");
     for place in (1..digits.find('.').unwrap_or(digits.len())).rev().skip(2).step_by(3) {

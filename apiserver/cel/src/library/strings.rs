@@ -42,36 +42,33 @@ fn offset(text: &str, place: &Value) -> Outcome<usize> {
     found.ok_or_else(|| failed(format!("index out of range: {place}")))
 }
 
-fn place<'a>(text: &str, offset: Option<usize>) -> Value<'a> {
-    offset.map_or(Value::Int(-1), |offset| text[..offset].chars().count().into())
-}
-
 /// An argument that limits a count. One that is negative or absent does not.
 fn limit(argument: Option<&Value>) -> Outcome<usize> {
     Ok(argument.map(Value::int).transpose()?.and_then(|most| most.try_into().ok()).unwrap_or(usize::MAX))
 }
 
-/// Where a search starts, if the call says. Beyond the end is as good as the end.
-fn start(text: &str, place: Option<&Value>) -> Outcome<Option<usize>> {
-    let clamped =
-        |place: &Value| if place.int()? > 0 { offset(text, place).or(Ok(text.len())) } else { offset(text, place) };
-    place.map(clamped).transpose()
+/// Looks for the second argument with `find`, from the offset of the place that a third names.
+fn search<'a>(a: &Arguments<'_, 'a>, find: fn(&str, &str, Option<usize>) -> Option<usize>) -> Outcome<Value<'a>> {
+    let (text, wanted) = (a[0].str()?, a[1].str()?);
+    let start = match a.get(2) {
+        Some(place) if wanted.is_empty() => return Ok(place.clone()),
+        Some(place) if place.int()? >= text.chars().count() as i64 => return Ok(Value::Int(-1)),
+        place => place.map(|place| offset(text, place)).transpose()?,
+    };
+    Ok(find(text, wanted, start).map_or(Value::Int(-1), |found| text[..found].chars().count().into()))
 }
 
 fn index_of<'a>(a: &Arguments<'_, 'a>) -> Outcome<Value<'a>> {
-    let text = a[0].str()?;
-    let start = start(text, a.get(2))?.unwrap_or(0);
-    Ok(place(text, text[start..].find(a[1].str()?).map(|found| start + found)))
+    search(a, |text, wanted, start| {
+        let start = start.unwrap_or(0);
+        text[start..].find(wanted).map(|found| start + found)
+    })
 }
 
 fn last_index_of<'a>(a: &Arguments<'_, 'a>) -> Outcome<Value<'a>> {
-    let (text, wanted) = (a[0].str()?, a[1].str()?);
-    let end = match start(text, a.get(2))? {
-        Some(start) if start == text.len() && !wanted.is_empty() => 0,
-        Some(start) => text.floor_char_boundary(start + wanted.len()),
-        None => text.len(),
-    };
-    Ok(place(text, text[..end].rfind(wanted)))
+    search(a, |text, wanted, start| {
+        text[..start.map_or(text.len(), |start| text.floor_char_boundary(start + wanted.len()))].rfind(wanted)
+    })
 }
 
 fn substring<'a>(a: &Arguments<'_, 'a>) -> Outcome<Value<'a>> {
