@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use keelson_api::meta::TableColumnDefinition;
 use keelson_api::schema::Schema;
 use keelson_api::{Object, ResourceType};
+use keelson_merge::Shape;
 use serde_json::Value;
 
-use crate::table::Column;
 use crate::{Fault, View};
 
 /// The part of an object that a request may change.
@@ -60,6 +61,9 @@ pub struct Info {
     pub orphans_by_default: bool,
     /// A warning for every request.
     pub deprecation: Option<&'static str>,
+    /// Whether it was defined at run time, and so has no protobuf and no strategic merge.
+    pub is_custom: bool,
+    pub stored_as_json: bool,
     /// How long the store keeps an object after its last write.
     pub lifetime: Option<Duration>,
 }
@@ -78,15 +82,24 @@ impl Info {
         deletes_collections: true,
         orphans_by_default: false,
         deprecation: None,
+        is_custom: false,
+        stored_as_json: false,
         lifetime: None,
     };
 }
 
 /// Each method expects objects that came from this kind's [`Kind::blank`].
-pub trait Kind: Send + Sync {
+pub trait Kind: Any + Send + Sync {
     fn resource(&self) -> &'static ResourceType;
     fn info(&self) -> &Info;
+    fn list_kind(&self) -> String {
+        format!("{}List", self.resource().kind)
+    }
+    /// The struct that holds an object. A custom kind's has only `metadata`.
     fn schema(&self) -> &'static Schema;
+    fn shape(&self) -> Shape<'_> {
+        Shape::of(self.schema())
+    }
     /// Other forms in which the same objects are served.
     fn views(&self) -> Vec<Arc<dyn View>>;
 
@@ -94,6 +107,12 @@ pub trait Kind: Send + Sync {
     fn copy(&self, object: &dyn Object) -> Box<dyn Object>;
     fn same(&self, one: &dyn Object, other: &dyn Object) -> bool;
 
+    /// Rewrites JSON that the store holds in an earlier version of the kind.
+    fn upgrade(&self, _stored: &mut Value) {}
+    /// Drops what a custom kind's schema does not know, and returns the paths. Decoding does that for other kinds.
+    fn prune(&self, _object: &mut dyn Object) -> Result<Vec<String>, String> {
+        Ok(Vec::new())
+    }
     fn fill_defaults(&self, object: &mut dyn Object);
     /// Sets what the server owns, and puts back what `part` does not cover. A create has no `old`.
     fn prepare(&self, object: &mut dyn Object, old: Option<&dyn Object>, part: Part);
@@ -110,7 +129,7 @@ pub trait Kind: Send + Sync {
 
     /// The values of [`Info::fields`].
     fn fields(&self, object: &dyn Object) -> Vec<String>;
-    fn columns(&self) -> &'static [Column];
+    fn columns(&self) -> Vec<TableColumnDefinition>;
     fn row(&self, object: &dyn Object, now: Timestamp) -> Vec<Value>;
 }
 

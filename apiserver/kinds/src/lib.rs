@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 pub use faults::{At, Fault, Problem};
 pub use kind::{Info, Kind, Part, downcast, downcast_mut};
-pub use strategy::{Strategy, erase};
+pub use strategy::{Strategy, erase, or, owned, typed, typed_mut};
 pub use view::View;
 
 /// Every kind that is stored.

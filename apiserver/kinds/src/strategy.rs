@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use keelson_api::meta::TableColumnDefinition;
 use keelson_api::schema::Schema;
 use keelson_api::{Message, Object, Resource, ResourceType, names};
 use serde_json::Value;
@@ -23,6 +24,9 @@ pub trait Strategy: Send + Sync + 'static {
     fn views() -> Vec<Arc<dyn View>> {
         Vec::new()
     }
+
+    /// Rewrites JSON that the store holds in an earlier version of the kind.
+    fn upgrade(_stored: &mut Value) {}
 
     fn fill_defaults(_object: &mut Self::Object) {}
 
@@ -84,20 +88,20 @@ pub fn erase<S: Strategy>() -> Arc<dyn Kind> {
     Arc::new(Erased::<S> { info: S::INFO, strategy: PhantomData })
 }
 
-pub(crate) fn typed<T: Object>(object: &dyn Object) -> &T {
+pub fn typed<T: Object>(object: &dyn Object) -> &T {
     downcast(object).expect("a kind is given only its own objects")
 }
 
-pub(crate) fn owned<T: Object>(object: Box<dyn Object>) -> T {
+pub fn owned<T: Object>(object: Box<dyn Object>) -> T {
     *(object as Box<dyn Any>).downcast().expect("a kind is given only its own objects")
 }
 
-fn typed_mut<T: Object>(object: &mut dyn Object) -> &mut T {
+pub fn typed_mut<T: Object>(object: &mut dyn Object) -> &mut T {
     downcast_mut(object).expect("a kind is given only its own objects")
 }
 
 /// Gives a text field its default.
-pub(crate) fn or(text: &mut String, default: &str) {
+pub fn or(text: &mut String, default: &str) {
     if text.is_empty() {
         default.clone_into(text);
     }
@@ -135,6 +139,10 @@ impl<S: Strategy> Kind for Erased<S> {
 
     fn same(&self, one: &dyn Object, other: &dyn Object) -> bool {
         typed::<S::Object>(one) == typed(other)
+    }
+
+    fn upgrade(&self, stored: &mut Value) {
+        S::upgrade(stored);
     }
 
     fn fill_defaults(&self, object: &mut dyn Object) {
@@ -190,8 +198,8 @@ impl<S: Strategy> Kind for Erased<S> {
         S::fields(typed(object))
     }
 
-    fn columns(&self) -> &'static [Column] {
-        S::COLUMNS
+    fn columns(&self) -> Vec<TableColumnDefinition> {
+        S::COLUMNS.iter().map(Column::definition).collect()
     }
 
     fn row(&self, object: &dyn Object, now: Timestamp) -> Vec<Value> {

@@ -12,7 +12,8 @@ pub(crate) fn check(config: &Value, shape: Shape) -> Result<(), String> {
     let mut seen = BTreeSet::new();
     for (step, inner, value) in shape.divide(config) {
         if step == "k:{}" {
-            return Err(format!(": an item omits its key ({})", shape.keys().join(", ")));
+            let keys: Vec<_> = shape.keys().into_iter().map(|(key, _)| key).collect();
+            return Err(format!(": an item omits its key ({})", keys.join(", ")));
         }
         let place = || step.strip_prefix("f:").map_or_else(|| format!("[{}]", &step[2..]), |name| format!(".{name}"));
         check(value, inner).map_err(|rest| format!("{}{rest}", place()))?;
@@ -25,7 +26,7 @@ pub(crate) fn check(config: &Value, shape: Shape) -> Result<(), String> {
 
 /// Lays `config` over `live`.
 pub(crate) fn merge(live: &mut Value, config: &Value, shape: Shape) {
-    match (shape.parts(), live, config) {
+    match (shape.parts(config), live, config) {
         (Parts::Fields, Value::Object(live), Value::Object(config)) => {
             for (name, value) in config {
                 merge(live.entry(name).or_insert(Value::Null), value, shape.child(name));
@@ -78,18 +79,18 @@ pub(crate) fn prune(value: &mut Value, shape: Shape, before: &FieldSet, wants: &
     let stays =
         |step: &str, value: &mut Value, inner: Shape| match (before.children.get(step), wants.children.get(step)) {
             (None, _) => true,
-            (Some(before), None) if !before.member && !shape.is_struct() => {
+            (Some(before), None) if !before.member && !shape.declares(step) => {
                 prune(value, inner, before, &FieldSet::default());
                 true
             }
             (Some(_), None) => false,
-            (Some(before), Some(wants)) if before.member && !wants.member && !shape.is_struct() => false,
+            (Some(before), Some(wants)) if before.member && !wants.member && !shape.declares(step) => false,
             (Some(before), Some(wants)) => {
                 prune(value, inner, before, wants);
                 true
             }
         };
-    match (shape.parts(), value) {
+    match (shape.parts(value), value) {
         (Parts::Fields, Value::Object(fields)) => {
             fields.retain(|name, value| stays(&format!("f:{name}"), value, shape.child(name)));
         }

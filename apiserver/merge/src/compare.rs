@@ -20,7 +20,7 @@ pub(crate) fn compare(old: Option<&Value>, new: Option<&Value>, shape: Shape) ->
         return difference;
     }
     difference.removed.member = new.is_none();
-    difference.changed.member = old.is_none() || (new.is_some() && shape.parts() == Parts::Whole);
+    difference.changed.member = old.is_none() || new.is_some_and(|new| shape.parts(new) == Parts::Whole);
 
     let mut parts: BTreeMap<String, (Shape, [Option<&Value>; 2])> = BTreeMap::new();
     for (side, version) in [old, new].into_iter().enumerate() {

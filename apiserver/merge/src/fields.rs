@@ -32,12 +32,12 @@ impl FieldSet {
             .map(|(step, inner, value)| {
                 let mut below = Self::stated_by(value, inner);
                 // To name an item or a map's key is to want it there. A struct's field is there anyway.
-                below.member |= !shape.is_struct();
+                below.member |= !shape.declares(&step);
                 (step, below)
             })
             .filter(|(_, below)| !below.is_empty())
             .collect();
-        let is_empty_list = value.is_array() && shape.parts() == crate::shape::Parts::Items;
+        let is_empty_list = value.is_array() && shape.parts(value) == crate::shape::Parts::Items;
         Self { member: children.is_empty() && !is_empty_list, children }
     }
 

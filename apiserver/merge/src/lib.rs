@@ -5,11 +5,13 @@
 mod apply;
 mod compare;
 mod fields;
+mod operations;
 mod owners;
 mod shape;
 mod strategic;
 
 pub use fields::FieldSet;
+pub use operations::{OperationError, Operations, depth_of};
 pub use owners::{ApplyError, Conflict, Owners, Writer};
-pub use shape::Shape;
+pub use shape::{Outline, Shape};
 pub use strategic::{PatchError, strategic_merge};

@@ -145,7 +145,9 @@ fn merge_items(name: &str, items: &mut Vec<Value>, patch: &[Value], order: Optio
         }
     }
 
-    let rank = |ranks: &HashMap<Value, usize>, item: &Value| ranks.get(identity(item, shape).ok()?).copied();
+    // A key that the patch gave as null is gone by now.
+    let rank =
+        |ranks: &HashMap<Value, usize>, item: &Value| ranks.get(identity(item, shape).unwrap_or(&Value::Null)).copied();
     let (mut named, unnamed): (Vec<_>, Vec<_>) = items.drain(..).partition(|item| rank(&wanted, item).is_some());
     named.sort_by_key(|item| rank(&wanted, item));
     // An item that the patch does not name stays ahead of the named ones that it was ahead of.

@@ -21,7 +21,7 @@ use crate::auth::Access;
 use crate::server::Server;
 use crate::status::{Error, Result};
 
-pub const MAX_BODY_BYTES: usize = 3 << 20;
+const MAX_BODY_BYTES: usize = 3 << 20;
 /// Clients bound the size of headers. Warnings beyond these are left out.
 const MAX_WARNINGS: usize = 16;
 const MAX_WARNING_CHARACTERS: usize = 256;

@@ -21,7 +21,7 @@ use keelson_api::fence::{self, Term};
 use keelson_process::Peer;
 use tower::{Service, ServiceBuilder};
 
-pub use call::{Call, MAX_BODY_BYTES, unsupported_media};
+pub use call::{Call, unsupported_media};
 pub use format::{Encoding, Form, Format, YAML};
 pub use observe::Served;
 pub use query::Query;

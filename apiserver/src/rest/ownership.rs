@@ -29,8 +29,8 @@ impl<'a> Ownership<'a> {
         Self { request, manager, live: json::to_value(&*shown), held, is_tracked }
     }
 
-    fn shape(&self) -> Shape {
-        Shape::of(self.request.objects.kind.schema())
+    fn shape(&self) -> Shape<'a> {
+        self.request.objects.kind.shape()
     }
 
     fn writer(&self) -> Writer<'a> {

@@ -11,7 +11,6 @@ use jiff::Timestamp;
 use keelson_api::meta::{ListMeta, ObjectMeta, PartialObjectMetadata, Table, TableRow};
 use keelson_api::schema::Schema;
 use keelson_api::{Message, Object, RawJson, json, protobuf, wire};
-use keelson_kinds::table::Column;
 
 use super::Objects;
 use crate::cache::Entry;
@@ -129,10 +128,9 @@ impl Presenter {
             ),
             conditions: Vec::new(),
         };
-        let columns = if self.shows_columns { kind.columns() } else { &[] };
         Table {
             metadata,
-            column_definitions: columns.iter().map(Column::definition).collect(),
+            column_definitions: if self.shows_columns { kind.columns() } else { Vec::new() },
             rows: entries.into_iter().map(row).collect(),
         }
     }

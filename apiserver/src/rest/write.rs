@@ -7,7 +7,6 @@ use http::StatusCode;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::{Object, ResourceType, Time, json};
 use keelson_kinds::{At, Part};
-use keelson_merge::Shape;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
 
@@ -134,9 +133,7 @@ impl Write<'_> {
         let ownership = Ownership::new(self.request, self.options.manager, old);
         let mut object = match self.proposal {
             Proposal::Create(object) | Proposal::Replace(object) => kind.copy(&**object),
-            Proposal::Patch(Patch::Edit(edits)) => {
-                self.decode(&edits.apply_to(ownership.whole(), Shape::of(kind.schema()))?)?
-            }
+            Proposal::Patch(Patch::Edit(edits)) => self.decode(&edits.apply_to(ownership.whole(), kind.shape())?)?,
             Proposal::Patch(Patch::Apply { config, force }) => {
                 let (merged, owners) = ownership.apply(config, *force)?;
                 let mut object = self.decode(&merged)?;

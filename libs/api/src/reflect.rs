@@ -18,6 +18,15 @@ pub trait Struct: Any + Send + Sync {
     fn describe(&self) -> &'static Schema;
     fn field(&self, index: usize) -> &dyn Reflect;
     fn field_mut(&mut self, index: usize) -> &mut dyn Reflect;
+
+    /// An open struct, such as a custom resource, keeps here what its schema does not name. Only JSON carries it.
+    fn rest(&self) -> Option<&serde_json::Map<String, serde_json::Value>> {
+        None
+    }
+
+    fn rest_mut(&mut self) -> Option<&mut serde_json::Map<String, serde_json::Value>> {
+        None
+    }
 }
 
 pub trait List {

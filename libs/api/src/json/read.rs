@@ -4,11 +4,12 @@ use std::fmt::{self, Write};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
-use serde_json::{Value, value::RawValue};
+use serde_json::{Map, Value, value::RawValue};
 
+use super::loose::Loose;
 use crate::reflect::{Reflect, Slot, Struct};
 use crate::schema::Type;
-use crate::{DecodeError, IntOrString};
+use crate::{DecodeError, IntOrString, RawJson};
 
 /// More faults than this in one document are not listed.
 const MAX_FAULTS: usize = 100;
@@ -45,13 +46,13 @@ where
 }
 
 #[derive(Default)]
-struct Context {
+pub(super) struct Context {
     /// An error leaves its steps in place, so this names where it arose.
-    path: Vec<Step>,
-    report: Report,
+    pub path: Vec<Step>,
+    pub report: Report,
 }
 
-enum Step {
+pub(super) enum Step {
     Field(&'static str),
     Key(String),
     Index(usize),
@@ -73,7 +74,7 @@ impl Context {
         path.strip_prefix('.').unwrap_or(&path).to_owned()
     }
 
-    fn fault(&mut self, what: &str, field: &str) {
+    pub fn fault(&mut self, what: &str, field: &str) {
         if self.report.faults.len() < MAX_FAULTS {
             self.report.faults.push(format!("{what} field {:?}", self.path_to(field)));
         }
@@ -108,7 +109,11 @@ impl<'de> Visitor<'de> for Nullable<'_> {
 
     fn visit_some<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
         match self.value.slot() {
-            Slot::Json(raw) => Box::<RawValue>::deserialize(input).map(|json| raw.0 = json.get().as_bytes().to_vec()),
+            Slot::Json(raw) => {
+                *raw =
+                    RawJson::new(Box::<RawValue>::deserialize(input)?.get().as_bytes()).map_err(de::Error::custom)?;
+                Ok(())
+            }
             slot => input.deserialize_any(Fill { slot, context: self.context }),
         }
     }
@@ -171,6 +176,11 @@ impl<'de> Visitor<'de> for Fill<'_> {
             Slot::Struct(_) | Slot::Map(_) => "an object",
             Slot::List(_) => "a list",
         })
+    }
+
+    /// Only a whole document comes here as `null`, and is then empty.
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
     }
 
     fn visit_bool<E: de::Error>(self, found: bool) -> Result<(), E> {
@@ -272,6 +282,7 @@ fn read_fields<'de, A: MapAccess<'de>>(
 ) -> Result<(), A::Error> {
     let schema = value.describe();
     let mut seen = 0_u128;
+    value.rest_mut().into_iter().for_each(Map::clear);
     while let Some(Key(key)) = input.next_key()? {
         if let Some(index) = schema.index_of(&key) {
             if seen & 1 << index != 0 {
@@ -282,6 +293,8 @@ fn read_fields<'de, A: MapAccess<'de>>(
             context.path.push(Step::Field(schema.fields[index].name));
             input.next_value_seed(Nullable { value: value.field_mut(index), context })?;
             context.path.pop();
+        } else if let Some(rest) = value.rest_mut() {
+            Loose(context).entry(key.into_owned(), &mut input, rest)?;
         } else if schema.is_kind && (key == "kind" || key == "apiVersion") {
             let text = input.next_value::<Option<String>>()?.unwrap_or_default();
             if context.path.is_empty() {
@@ -291,6 +304,10 @@ fn read_fields<'de, A: MapAccess<'de>>(
             context.fault("unknown", &key);
             input.next_value::<IgnoredAny>()?;
         }
+    }
+    if let Some(rest) = value.rest() {
+        let text = |key| rest.get(key).and_then(Value::as_str).unwrap_or_default().to_owned();
+        (context.report.api_version, context.report.kind) = (text("apiVersion"), text("kind"));
     }
     Ok(())
 }

@@ -33,6 +33,11 @@ impl Serialize for Fields<'_> {
             object.serialize_entry("kind", schema.name)?;
             object.serialize_entry("apiVersion", schema.api_version)?;
         }
+        // All keys of an open struct come in order, and its one field is `metadata`.
+        let rest = |is_early: bool| {
+            self.value.rest().into_iter().flatten().filter(move |(key, _)| (key.as_str() < "metadata") == is_early)
+        };
+        rest(true).try_for_each(|(key, value)| object.serialize_entry(key, value))?;
         for (index, field) in schema.fields.iter().enumerate() {
             let view = self.value.field(index).view();
             let absent = matches!(view, View::Absent);
@@ -46,6 +51,7 @@ impl Serialize for Fields<'_> {
                 _ => object.serialize_entry(field.name, &view)?,
             }
         }
+        rest(false).try_for_each(|(key, value)| object.serialize_entry(key, value))?;
         object.end()
     }
 }

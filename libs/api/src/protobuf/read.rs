@@ -2,10 +2,10 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 
 use crate::reflect::{Map, Reflect, Slot, Struct};
 use crate::schema::{Content, Place, Type};
-use crate::{DecodeError, IntOrString};
+use crate::{DecodeError, IntOrString, RawJson};
 
-/// Messages that nest deeper are refused, since each level takes stack.
-const MAX_DEPTH: usize = 120;
+/// Messages that nest deeper are refused, since each level takes stack. One of JSON's 128 levels makes at most two here.
+const MAX_DEPTH: usize = 256;
 
 type Result<T> = std::result::Result<T, DecodeError>;
 
@@ -142,7 +142,7 @@ fn read(payload: Payload<'_>, into: &mut dyn Reflect, depth: usize) -> Result<()
                 _ => IntOrString::String(inner()?.text(3)?),
             }
         }
-        Slot::Json(raw) => raw.0 = inner()?.bytes(1)?.to_vec(),
+        Slot::Json(raw) => *raw = RawJson::new(inner()?.bytes(1)?).map_err(invalid)?,
         Slot::Struct(value) => read_fields(payload.bytes()?, value.describe().layout, value, depth + 1)?,
         Slot::List(list) => read(payload, list.append_item(), depth)?,
         Slot::Map(map) => read_entry(payload.bytes()?, map, depth)?,

@@ -1,26 +1,18 @@
 //! The scalars that have an encoding of their own.
 
 mod quantity;
+mod raw;
 mod time;
 
 use std::fmt;
 
 pub use quantity::{Quantity, QuantityError};
+pub use raw::RawJson;
 pub use time::{MicroTime, Time};
 
 /// Base64 in JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bytes(pub Vec<u8>);
-
-/// Any JSON, kept as its text. Empty stands for `null`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RawJson(pub Vec<u8>);
-
-impl From<&serde_json::Value> for RawJson {
-    fn from(value: &serde_json::Value) -> Self {
-        Self(value.to_string().into_bytes())
-    }
-}
 
 /// A port by number or name, or an amount as a count or a percentage.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
