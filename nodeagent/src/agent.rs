@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use keelson_api::core::{Node, Pod, PodStatus};
 use keelson_api::pod::Resources;
-use keelson_client::{Backoff, Cache, Client, Key, Query, Recorder};
+use keelson_client::{Backoff, Cache, Client, ClientFlags, Key, Query, Recorder};
 use keelson_process::Process;
 use keelson_proto_cri as cri;
 use parking_lot::Mutex;
@@ -50,6 +50,8 @@ pub struct Agent {
     pub network_ready: watch::Sender<bool>,
 
     pub client: Client,
+    /// For what a node may not list by its own right.
+    pub network_client: Client,
     pub events: Recorder,
     /// Holds this node alone.
     pub nodes: Cache<Node>,
@@ -63,6 +65,10 @@ pub struct Agent {
 impl Agent {
     pub fn new(options: Options, port: u16, process: &Process) -> Result<Arc<Self>> {
         let client = options.client.client(crate::PROGRAM)?;
+        let network_client = match options.network_kubeconfig.clone() {
+            Some(kubeconfig) => ClientFlags { kubeconfig, ..options.client.clone() }.client(crate::PROGRAM)?,
+            None => client.clone(),
+        };
         let runtime = Runtime::new(&options.container_runtime_endpoint)?;
         ensure!(nix::unistd::geteuid().is_root(), "the node agent needs root: it makes mounts, cgroups and routes");
         let folders = Folders::create(&options.root_dir, &options.pod_logs_dir)?;
@@ -92,6 +98,7 @@ impl Agent {
             services: Services::default(),
             sources: Sources::new(client.clone()),
             client,
+            network_client,
             options,
         }))
     }

@@ -61,6 +61,9 @@ pub struct Options {
     /// Parts of the network to leave to other software
     #[arg(long, value_name = "PART,...", value_delimiter = ',', help_heading = "Network")]
     pub disable: Vec<NetworkPart>,
+    /// The credential with which Nodes and EndpointSlices are followed, such as kube-proxy's [default: --kubeconfig]
+    #[arg(long, value_name = "FILE", help_heading = "Network")]
+    pub network_kubeconfig: Option<PathBuf>,
     /// The name servers of pods that use the cluster's DNS
     #[arg(long, value_name = "IP,...", value_delimiter = ',', help_heading = "Network")]
     pub cluster_dns: Vec<IpAddr>,
@@ -85,6 +88,8 @@ pub enum NetworkPart {
     Routes,
     /// The node's address on pods' traffic that leaves the cluster
     Masquerade,
+    /// The rules that carry Services' traffic
+    Services,
 }
 
 fn node_name(text: &str) -> Result<String, String> {

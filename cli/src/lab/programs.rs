@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT};
+use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT, PROXY_USER};
 use crate::lab::layout::{
     API_PORT, Host, Layout, Network, POD_RANGE, SERVICE_RANGE, STORE_PEER_PORT, STORE_PORT, Shape,
 };
@@ -251,6 +251,7 @@ impl Program {
             ("node-name", self.host.to_string()),
             ("node-ip", lab.layout.address(self.host).to_string()),
             ("container-runtime-endpoint", format!("unix://{}", node::CONTAINERD_SOCKET)),
+            ("network-kubeconfig", lab.kubeconfig(PROXY_USER)),
             ("cni-conf-dir", node::CNI_CONFIG.into()),
             ("cluster-cidr", POD_RANGE.into()),
             ("cgroup-root", lab.cgroup_root(self.host)),

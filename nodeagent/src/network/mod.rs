@@ -1,7 +1,8 @@
-//! The pods' network: a bridge on each node, a route to each other node, and masquerading on the way out.
+//! The pods' network: a bridge on each node, a route to each other node, masquerading on the way out, and Services.
 
 mod bridge;
 mod masquerade;
+mod proxy;
 mod routes;
 
 use std::process::Stdio;
@@ -27,7 +28,10 @@ pub async fn maintain(agent: &Agent) {
             routes::maintain(agent).await;
         }
     };
-    tokio::join!(routes, maintain_own_range(agent));
+    let services = async {
+        if is_ours(agent, NetworkPart::Services) { proxy::maintain(agent).await } else { proxy::withdraw().await }
+    };
+    tokio::join!(routes, services, maintain_own_range(agent));
 }
 
 async fn maintain_own_range(agent: &Agent) {

@@ -24,7 +24,7 @@ const FIRST_LIST_LIMIT: Duration = Duration::from_secs(30);
 type Routes = BTreeMap<Ipv4Net, Ipv4Addr>;
 
 pub async fn maintain(agent: &Agent) {
-    let nodes = Cache::start_trimmed(agent.client.api(), Query::all(), |node: &mut Node| {
+    let nodes = Cache::start_trimmed(agent.network_client.api(), Query::all(), |node: &mut Node| {
         node.status = NodeStatus { addresses: std::mem::take(&mut node.status.addresses), ..NodeStatus::default() };
     });
     let changed = Arc::new(Notify::new());

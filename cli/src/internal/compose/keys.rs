@@ -73,7 +73,7 @@ fn needs(program: Program) -> Vec<String> {
         ),
         Role::Scheduler => format!("{own} ca.crt scheduler.kubeconfig"),
         Role::ControllerManager => format!("{own} ca.crt controller-manager.kubeconfig"),
-        Role::NodeAgent => format!("{own} ca.crt {name}.kubeconfig"),
+        Role::NodeAgent => format!("{own} ca.crt {name}.kubeconfig kube-proxy.kubeconfig"),
         _ => "ca.crt".into(),
     };
     names.split(' ').map(|name| format!("pki/{name}")).collect()
