@@ -14,7 +14,7 @@ die() {
   exit 1
 }
 
-has() { command -v "$1" >/dev/null; }
+has() { type -P "$@" >/dev/null; }
 
 # as_root CMD...: sudo would otherwise drop the search path, and with it kubectl.
 as_root() {
@@ -43,11 +43,11 @@ apt_install() {
     --no-install-recommends "$@" >/dev/null
 }
 
-# conda_install FOLDER SPEC
+# conda_install FOLDER SPEC...
 conda_install() {
-  say "Fetching $2 from conda-forge into $1"
+  say "Fetching ${*:2} from conda-forge into $1"
   rm -rf "$1"
-  micromamba create -y -q -p "$1" --override-channels -c conda-forge "$2" >/dev/null
+  micromamba create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
 }
 
 # Looks for programs rather than packages, so that a containerd that came with Docker is kept.
@@ -124,6 +124,16 @@ find_etcd() {
   [[ $(etcd --version 2>/dev/null) != *"Version: $ETCD_VERSION."* ]] || return 0
   [[ -x $folder/usr/bin/etcd ]] || unpack_etcd "$folder" || return
   PATH=$folder/usr/bin:$PATH
+}
+
+# For the test that runs them in a lab. Fails if there are none to be had.
+find_kubernetes() {
+  local folder=$CACHE/kubernetes-$KUBECTL_VERSION
+  ! has kube-scheduler kube-controller-manager kubelet kube-proxy || return 0
+  [[ -e $folder/complete ]] ||
+    { has micromamba && conda_install "$folder" kubernetes-{server,node}="$KUBECTL_VERSION"; } || return
+  touch "$folder/complete"
+  PATH=$PATH:$folder/bin
 }
 
 # find_compose: sets COMPOSE to the words that run Docker Compose.
