@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::{env, fs, io};
 
 use k8s_openapi::api::*;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration;
 use k8s_openapi::apimachinery::pkg::apis::meta;
 use k8s_openapi::schemars::SchemaGenerator;
 
@@ -14,16 +16,32 @@ fn main() -> io::Result<()> {
         ($($group:ident: $($kind:ident)*;)*) => { $($(generator.subschema_for::<$group::v1::$kind>();)*)* };
     }
     reach! {
-        apps: Deployment ReplicaSet;
+        admissionregistration: MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding
+            ValidatingWebhookConfiguration;
+        apiextensions: CustomResourceDefinition;
+        apiregistration: APIService;
+        apps: ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet;
         authentication: SelfSubjectReview TokenRequest TokenReview;
         authorization: LocalSubjectAccessReview SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview;
-        autoscaling: Scale;
+        autoscaling: HorizontalPodAutoscaler Scale;
+        batch: CronJob Job;
+        certificates: CertificateSigningRequest;
         coordination: Lease;
-        core: Binding ConfigMap Event Namespace Node Pod ReplicationController Secret ServiceAccount;
+        core: Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume
+            PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota Secret Service ServiceAccount;
+        discovery: EndpointSlice;
         events: Event;
+        flowcontrol: FlowSchema PriorityLevelConfiguration;
         meta: DeleteOptions ListMeta Status;
+        networking: IPAddress Ingress IngressClass NetworkPolicy ServiceCIDR;
+        node: RuntimeClass;
+        policy: Eviction PodDisruptionBudget;
         rbac: ClusterRole ClusterRoleBinding Role RoleBinding;
+        resource: DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice;
+        scheduling: PriorityClass;
+        storage: CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment VolumeAttributesClass;
     }
+    generator.subschema_for::<autoscaling::v2::HorizontalPodAutoscaler>();
 
     // By `DEFINITION` and by `DEFINITION/FIELD`.
     let mut descriptions = BTreeMap::new();

@@ -1,22 +1,25 @@
 //! Tells clients which resources exist: a document for each group version, or one for all.
 
+use std::sync::Arc;
+
 use axum::response::Response;
-use http::header::CONTENT_TYPE;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::header::{CONTENT_TYPE, HOST};
 use http::{HeaderValue, StatusCode};
 use keelson_api::apidiscovery::*;
 use keelson_api::meta::*;
 use keelson_api::reflect::Struct;
+use keelson_kinds::Kind;
 
-use crate::catalog::{Endpoint, Handler};
+use crate::catalog::{Api, Edition, Endpoint, Handler};
 use crate::http::{Call, Form, Format};
 use crate::status::{Error, Result};
 
 /// `/api` has the core group, and `/apis` the others.
-pub fn groups(call: &Call, core: bool) -> Result<Response> {
+pub fn groups(call: &Call, edition: &Edition, core: bool) -> Result<Response> {
     let Format { encoding, form } = Format::negotiate(&call.headers, &[Form::Discovery])?;
-    let versions: Vec<_> =
-        call.server.catalog.versions().filter(|version| version[0].resource.group.is_empty() == core).collect();
-    let groups = versions.chunk_by(|one, other| one[0].resource.group == other[0].resource.group);
+    let groups = edition.apis.chunk_by(|one, other| one.group == other.group).filter(|all| all[0].group.is_empty() == core);
     if form == Form::Discovery {
         let list = APIGroupDiscoveryList { items: groups.map(whole_group).collect(), ..Default::default() };
         let mut response = encoding.reply(StatusCode::OK, &list);
@@ -25,23 +28,22 @@ pub fn groups(call: &Call, core: bool) -> Result<Response> {
         return Ok(response);
     }
     if core {
-        let versions = versions.iter().map(|version| version[0].resource.version.to_owned()).collect();
-        return reply(call, &APIVersions { versions, ..Default::default() });
+        let server_address = call.server.advertised.map_or_else(|| call.header(HOST).to_owned(), |address| address.to_string());
+        let everyone = ServerAddressByClientCIDR { client_cidr: "0.0.0.0/0".to_owned(), server_address };
+        let versions = groups.flatten().map(|api| api.version.clone()).collect();
+        return reply(call, &APIVersions { versions, server_address_by_client_cidrs: vec![everyone] });
     }
     reply(call, &APIGroupList { groups: groups.map(group_of).collect() })
 }
 
-pub fn group(call: &Call, name: &str) -> Result<Response> {
-    let versions: Vec<_> = call.server.catalog.versions().filter(|version| version[0].resource.group == name).collect();
-    if versions.is_empty() { Err(Error::no_such_path()) } else { reply(call, &group_of(&versions)) }
+pub fn group(call: &Call, edition: &Edition, name: &str) -> Result<Response> {
+    let found = edition.apis.chunk_by(|one, other| one.group == other.group).find(|all| all[0].group == name);
+    reply(call, &group_of(found.ok_or_else(Error::no_such_path)?))
 }
 
-pub fn resources(call: &Call, group: &str, version: &str) -> Result<Response> {
-    let is_it =
-        |endpoints: &&[Endpoint]| (endpoints[0].resource.group, endpoints[0].resource.version) == (group, version);
-    let endpoints = call.server.catalog.versions().find(is_it).ok_or_else(Error::no_such_path)?;
-    let group_version = endpoints[0].resource.api_version();
-    reply(call, &APIResourceList { group_version, resources: endpoints.iter().map(resource_of).collect() })
+pub fn resources(call: &Call, edition: &Edition, group: &str, version: &str) -> Result<Response> {
+    let api = edition.api((group, version)).ok_or_else(Error::no_such_path)?;
+    reply(call, &APIResourceList { group_version: api.api_version(), resources: resources_of(api).unwrap_or_default() })
 }
 
 fn reply(call: &Call, document: &dyn Struct) -> Result<Response> {
@@ -52,16 +54,21 @@ fn strings(words: &[&str]) -> Vec<String> {
     words.iter().map(|&word| word.to_owned()).collect()
 }
 
-fn group_of(versions: &[&[Endpoint]]) -> APIGroup {
-    let name = |endpoints: &&[Endpoint]| GroupVersionForDiscovery {
-        group_version: endpoints[0].resource.api_version(),
-        version: endpoints[0].resource.version.to_owned(),
-    };
+fn group_of(versions: &[Arc<Api>]) -> APIGroup {
+    let name = |api: &Arc<Api>| GroupVersionForDiscovery { group_version: api.api_version(), version: api.version.clone() };
     APIGroup {
-        name: versions[0][0].resource.group.to_owned(),
+        name: versions[0].group.clone(),
         versions: versions.iter().map(name).collect(),
         preferred_version: name(&versions[0]),
         ..Default::default()
+    }
+}
+
+/// `None` for another server that does not answer.
+fn resources_of(api: &Api) -> Option<Vec<APIResource>> {
+    match &api.remote {
+        Some(remote) => remote.resources.lock().clone(),
+        None => Some(api.endpoints.iter().map(resource_of).collect()),
     }
 }
 
@@ -80,49 +87,46 @@ fn resource_of(endpoint: &Endpoint) -> APIResource {
     if !subresource.is_empty() {
         return APIResource { name: format!("{}/{subresource}", resource.plural), ..described };
     }
+    (described.singular_name, described.short_names) = (body.kind.to_lowercase(), strings(endpoint.short_names));
     if let Handler::Objects(objects) = &endpoint.handler {
         let info = objects.kind.info();
-        (described.short_names, described.categories) = (strings(info.short_names), strings(info.categories));
+        info.singular.iter().for_each(|name| described.singular_name = (*name).to_owned());
+        described.categories = strings(info.categories);
+        let stored = objects.source.lens.as_ref().map_or(objects.source.kind.resource(), |lens| lens.storage().resource());
+        let digest = ring::digest::digest(&ring::digest::SHA256, [stored.group, stored.version, stored.kind].join("/").as_bytes());
+        described.storage_version_hash = BASE64_STANDARD.encode(&digest.as_ref()[..8]);
     }
-    APIResource { singular_name: body.kind.to_lowercase(), ..described }
+    described
 }
 
-fn whole_group(versions: &[&[Endpoint]]) -> APIGroupDiscovery {
-    let version = |endpoints: &&[Endpoint]| APIVersionDiscovery {
-        version: endpoints[0].resource.version.to_owned(),
-        resources: endpoints.chunk_by(|one, other| one.resource == other.resource).map(whole_resource).collect(),
-        freshness: "Current".to_owned(),
+fn whole_group(versions: &[Arc<Api>]) -> APIGroupDiscovery {
+    let version = |api: &Arc<Api>| {
+        let known = resources_of(api);
+        let freshness = if known.is_some() { "Current" } else { "Stale" }.to_owned();
+        APIVersionDiscovery { version: api.version.clone(), resources: nested(known.unwrap_or_default()), freshness }
     };
-    APIGroupDiscovery {
-        metadata: ObjectMeta::named("", versions[0][0].resource.group),
-        versions: versions.iter().map(version).collect(),
-    }
+    APIGroupDiscovery { metadata: ObjectMeta::named("", &versions[0].group), versions: versions.iter().map(version).collect() }
 }
 
-/// The resource comes first, then its subresources.
-fn whole_resource(endpoints: &[Endpoint]) -> APIResourceDiscovery {
-    let kind = |one: &APIResource| {
-        Some(Box::new(GroupVersionKind {
-            group: one.group.clone(),
-            version: one.version.clone(),
-            kind: one.kind.clone(),
-        }))
-    };
-    let subresource = |endpoint: &Endpoint| APISubresourceDiscovery {
-        subresource: endpoint.subresource.to_owned(),
-        response_kind: kind(&resource_of(endpoint)),
-        verbs: strings(endpoint.verbs),
-        accepted_types: Vec::new(),
-    };
-    let main = resource_of(&endpoints[0]);
-    APIResourceDiscovery {
-        response_kind: kind(&main),
-        resource: main.name,
-        scope: if main.namespaced { "Namespaced" } else { "Cluster" }.to_owned(),
-        singular_resource: main.singular_name,
-        verbs: main.verbs,
-        short_names: main.short_names,
-        categories: main.categories,
-        subresources: endpoints[1..].iter().map(subresource).collect(),
+/// Puts each subresource into its resource.
+fn nested(mut flat: Vec<APIResource>) -> Vec<APIResourceDiscovery> {
+    flat.sort_by(|one, other| one.name.split('/').cmp(other.name.split('/')));
+    let mut all: Vec<APIResourceDiscovery> = Vec::new();
+    for one in flat {
+        let kind = Some(Box::new(GroupVersionKind { group: one.group, version: one.version, kind: one.kind }));
+        let (resource, subresource) = one.name.split_once('/').unwrap_or((&one.name, ""));
+        if all.last().is_none_or(|last| last.resource != resource) {
+            let scope = if one.namespaced { "Namespaced" } else { "Cluster" }.to_owned();
+            all.push(APIResourceDiscovery { resource: resource.to_owned(), scope, ..Default::default() });
+        }
+        let Some(whole) = all.last_mut() else { continue };
+        if subresource.is_empty() {
+            (whole.response_kind, whole.singular_resource, whole.verbs) = (kind, one.singular_name, one.verbs);
+            (whole.short_names, whole.categories) = (one.short_names, one.categories);
+        } else {
+            let subresource = subresource.to_owned();
+            whole.subresources.push(APISubresourceDiscovery { subresource, response_kind: kind, verbs: one.verbs, accepted_types: Vec::new() });
+        }
     }
+    all
 }

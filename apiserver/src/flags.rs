@@ -2,16 +2,16 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use http::Uri;
 use ipnet::IpNet;
 use keelson_pki::{KeyPair, Pem, Protocol, client_config};
-use keelson_process::{Connector, ServingArgs, TelemetryArgs};
+use keelson_process::{ServingArgs, TelemetryArgs};
 
 use crate::admission::Tolerance;
 use crate::auth::Tokens;
+use crate::outgoing::Outgoing;
 use crate::storage::{Members, Store};
 
 /// keelson's Kubernetes API server
@@ -103,20 +103,19 @@ pub(crate) fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str
 
 impl Flags {
     pub(crate) fn store(&self) -> anyhow::Result<Store> {
-        let tls = tls([&self.etcd_cafile, &self.etcd_certfile, &self.etcd_keyfile], Protocol::Http2)?;
+        let credential = KeyPair::files(&self.etcd_certfile, &self.etcd_keyfile);
+        let tls = client_config(Pem::file(&self.etcd_cafile), Some(credential), Protocol::Http2)?;
         Ok(Store::new(Members::new(&self.etcd_servers, tls)?))
     }
 
-    pub(crate) fn agents(&self) -> anyhow::Result<Connector> {
-        let files = [&*self.kubelet_certificate_authority, &self.kubelet_client_certificate, &self.kubelet_client_key];
-        Ok(Connector::new(tls(files, Protocol::Http1)?))
+    pub(crate) fn outgoing(&self) -> anyhow::Result<Outgoing> {
+        let for_agents = KeyPair::files(&self.kubelet_client_certificate, &self.kubelet_client_key);
+        let FrontProxyFlags { proxy_client_cert_file: certificate, proxy_client_key_file: key, .. } = &self.front_proxy;
+        let front_proxy = certificate.as_ref().zip(key.as_ref()).map(|(certificate, key)| KeyPair::files(certificate, key));
+        Outgoing::new((Pem::file(&self.kubelet_certificate_authority), for_agents), front_proxy)
     }
 
     pub(crate) fn tokens(&self) -> anyhow::Result<Tokens> {
         Tokens::load(&self.service_account_issuer, &self.service_account_signing_key_file)
     }
-}
-
-fn tls([authority, certificate, key]: [&Path; 3], protocol: Protocol) -> anyhow::Result<Arc<rustls::ClientConfig>> {
-    Ok(client_config(Pem::file(authority), Some(KeyPair::files(certificate, key)), protocol)?)
 }

@@ -10,18 +10,22 @@
 
 mod actions;
 mod admission;
+mod allocation;
 mod auth;
 mod bootstrap;
 mod cache;
 mod catalog;
+mod custom;
 mod discovery;
 mod flags;
 mod http;
 mod openapi;
+mod outgoing;
 mod rest;
 mod server;
 mod status;
 mod storage;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -34,14 +38,20 @@ const DEFAULT_PORT: u16 = 6443;
 
 /// Serves until the process is told to stop.
 pub async fn run(flags: &Flags, process: Process) -> anyhow::Result<()> {
-    let cache = cache::Cache::new(keelson_kinds::stored());
+    let cache = cache::Cache::new([keelson_kinds::stored(), vec![keelson_custom::definitions()]].concat());
+    let listener = flags.serving.bind(DEFAULT_PORT).await?;
+    let address = flags.services.advertise_address.unwrap_or(listener.address().ip());
     let server = Arc::new(server::Server {
         process: process.clone(),
         store: flags.store()?,
         catalog: catalog::Catalog::new(&cache),
         cache,
         tokens: flags.tokens()?,
-        agents: flags.agents()?,
+        outgoing: flags.outgoing()?,
+        services: flags.services.clone(),
+        front_proxy: flags.front_proxy.clone(),
+        client_authority: keelson_pki::Pem::file(&flags.serving.client_ca_file),
+        advertised: (!address.is_unspecified()).then(|| (address, listener.address().port()).into()),
         tolerance: flags.tolerance,
         fenced_writes: process.register(
             "apiserver_fenced_writes",
@@ -49,7 +59,6 @@ pub async fn run(flags: &Flags, process: Process) -> anyhow::Result<()> {
             Default::default(),
         ),
     });
-    let listener = flags.serving.bind(DEFAULT_PORT).await?;
 
     let shared = server.clone();
     tokio::spawn(async move { storage::monitor(&shared.store.members).await });
@@ -59,8 +68,8 @@ pub async fn run(flags: &Flags, process: Process) -> anyhow::Result<()> {
     tokio::spawn(async move {
         bootstrap::run(&shared).await;
         shared.process.set_ready(true);
-        storage::compact_regularly(&shared.store).await
+        tokio::join!(upkeep::run(&shared), storage::compact_regularly(&shared.store))
     });
-    listener.serve(http::service(server), process.shutdown()).await;
+    tokio::join!(listener.serve(http::service(server.clone()), process.shutdown()), upkeep::leave(&server));
     Ok(())
 }

@@ -1,18 +1,26 @@
 //! What all requests share.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use keelson_api::Resource;
-use keelson_process::{Connector, Process};
+use keelson_pki::Pem;
+use keelson_process::Process;
 use keelson_proto_etcd::mvccpb::KeyValue;
 use prometheus_client::metrics::counter::Counter;
 
 use crate::admission::Tolerance;
 use crate::auth::Tokens;
 use crate::cache::{Cache, Entry, Shelf};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Edition};
+use crate::flags::{FrontProxyFlags, ServiceFlags};
+use crate::outgoing::Outgoing;
 use crate::status::{Error, Result};
 use crate::storage::Store;
+
+/// Discovery waits this long for the store, and then answers without it.
+const BRIEFLY: Duration = Duration::from_secs(1);
 
 pub struct Server {
     pub process: Process,
@@ -20,13 +28,29 @@ pub struct Server {
     pub cache: Cache,
     pub catalog: Catalog,
     pub tokens: Tokens,
-    /// Reaches node agents.
-    pub agents: Connector,
+    pub outgoing: Outgoing,
+    pub services: ServiceFlags,
+    pub front_proxy: FrontProxyFlags,
+    pub client_authority: Pem,
+    /// Where pods reach this server, if it knows.
+    pub advertised: Option<SocketAddr>,
     pub tolerance: Tolerance,
     pub fenced_writes: Counter,
 }
 
 impl Server {
+    pub fn edition(&self) -> Arc<Edition> {
+        self.catalog.edition(&self.cache)
+    }
+
+    /// With every definition that any server has acknowledged.
+    pub async fn fresh_edition(&self) -> Arc<Edition> {
+        if !self.store.members.is_lost() {
+            _ = tokio::time::timeout(BRIEFLY, self.cache.catch_up(&self.store)).await;
+        }
+        self.edition()
+    }
+
     /// The object as the store has it now.
     pub async fn read(&self, shelf: &Shelf, namespace: &str, name: &str) -> Result<Option<Arc<Entry>>> {
         self.store.get(&shelf.key(namespace, name)).await?.map(|stored| entry_of(shelf, &stored)).transpose()

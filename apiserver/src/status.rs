@@ -98,6 +98,11 @@ impl Error {
         Self::new(500, "InternalError", format!("Internal error occurred: {message}"))
     }
 
+    /// Some mistakes of a client get this answer from upstream, and programs may count on that.
+    pub fn unexplained(message: impl Display) -> Self {
+        Self::new(500, "", message)
+    }
+
     /// Nothing was done, so the request can be sent again.
     pub fn unavailable(message: impl Display) -> Self {
         Self::new(503, "ServiceUnavailable", message).retry_soon()

@@ -45,6 +45,7 @@ impl Engine {
 
     pub fn remove_node(&mut self, node: &Node) {
         self.cluster.remove_node(&node.metadata.name);
+        self.happened(ClusterEvent::NodeRemoved);
     }
 
     pub fn apply_pod(&mut self, pod: &Arc<Pod>) {
@@ -59,9 +60,7 @@ impl Engine {
             return self.queue.apply(info.clone(), self.profile.order.rank(&info), gated);
         }
         let was_known = self.cluster.node(node).is_some_and(|node| node.pods.contains_key(info.uid()));
-        if self.cluster.place(info, node) {
-            self.happened(ClusterEvent::RoomFreed);
-        }
+        self.cluster.place(info, node).into_iter().for_each(|event| self.happened(event));
         if self.queue.forget(&pod.metadata.uid) || !was_known {
             self.happened(ClusterEvent::PodBound);
         }

@@ -25,4 +25,4 @@ pub use declared::Declared;
 pub use error::{CompileError, EvalError};
 pub use pattern::{Pattern, PatternError};
 pub use program::{Output, Program, Scope};
-pub use time::{go_duration, openapi_duration};
+pub use time::{date, go_duration, openapi_duration, openapi_timestamp};

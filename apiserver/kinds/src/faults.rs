@@ -106,6 +106,10 @@ impl At<'_> {
         self.faults.borrow().len()
     }
 
+    pub fn has_any(&self, problems: &[Problem]) -> bool {
+        self.faults.borrow().iter().any(|fault| problems.contains(&fault.problem))
+    }
+
     pub fn report(&self, problem: Problem, value: Option<&dyn Debug>, detail: &str) {
         let mut faults = self.faults.borrow_mut();
         if faults.len() < MAX_FAULTS {
@@ -125,6 +129,11 @@ impl At<'_> {
 
     pub fn forbidden(&self, detail: &str) {
         self.report(Problem::Forbidden, None, detail);
+    }
+
+    /// Forbids each of these fields that is set.
+    pub fn forbid_set(&self, fields: &[(&str, bool)], detail: &str) {
+        fields.iter().filter(|(_, is_set)| *is_set).for_each(|(name, _)| self.field(name).forbidden(detail));
     }
 
     pub fn not_found(&self, value: &str) {

@@ -42,6 +42,8 @@ impl Part {
 
 #[derive(Clone, Copy)]
 pub struct Info {
+    /// Where that is not the kind in lower case.
+    pub singular: Option<&'static str>,
     pub short_names: &'static [&'static str],
     pub categories: &'static [&'static str],
     /// The folder in the store, where that is not the plural.
@@ -70,6 +72,7 @@ pub struct Info {
 
 impl Info {
     pub const PLAIN: Self = Self {
+        singular: None,
         short_names: &[],
         categories: &[],
         folder: None,
@@ -97,6 +100,10 @@ pub trait Kind: Any + Send + Sync {
     }
     /// The struct that holds an object. A custom kind's has only `metadata`.
     fn schema(&self) -> &'static Schema;
+    /// A custom kind's schema, for an OpenAPI document.
+    fn open_schema(&self, _is_v2: bool) -> Option<Value> {
+        None
+    }
     fn shape(&self) -> Shape<'_> {
         Shape::of(self.schema())
     }

@@ -2,6 +2,7 @@
 //!
 //! A kind is a [`Strategy`]. The server sees it as a [`Kind`], and so writes each verb once. Nothing here does I/O.
 
+pub mod address;
 mod cluster;
 mod device;
 mod faults;
@@ -10,7 +11,9 @@ pub mod metadata;
 mod network;
 mod pod;
 mod policy;
-mod scale;
+mod resources;
+pub mod scale;
+pub mod service;
 mod storage;
 mod strategy;
 pub mod table;
@@ -23,6 +26,7 @@ use std::sync::Arc;
 
 pub use faults::{At, Fault, Problem};
 pub use kind::{Info, Kind, Part, downcast, downcast_mut};
+pub use policy::{requested_groups, webhook};
 pub use strategy::{Strategy, erase, or, owned, typed, typed_mut};
 pub use view::View;
 

@@ -1,8 +1,8 @@
 //! The rules for `metadata`, and for labels and selectors wherever they stand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use keelson_api::meta::{LabelSelector, ObjectMeta};
+use keelson_api::meta::{Condition, LabelSelector, ObjectMeta};
 use keelson_api::names;
 
 use crate::At;
@@ -19,7 +19,7 @@ pub fn inherit(new: &mut ObjectMeta, old: &ObjectMeta) {
 }
 
 /// Puts back what a write to a subresource has no say in.
-pub(crate) fn keep(new: &mut ObjectMeta, old: &ObjectMeta) {
+pub fn keep(new: &mut ObjectMeta, old: &ObjectMeta) {
     new.labels.clone_from(&old.labels);
     new.annotations.clone_from(&old.annotations);
     new.finalizers.clone_from(&old.finalizers);
@@ -60,7 +60,7 @@ pub fn validate(metadata: &ObjectMeta, name_rule: fn(&str) -> Result<(), String>
     }
 }
 
-pub(crate) fn finalizer_name(name: &str) -> names::Verdict {
+pub fn finalizer_name(name: &str) -> names::Verdict {
     if name.contains('/') || ["kubernetes", "orphan", "foregroundDeletion"].contains(&name) {
         return Ok(());
     }
@@ -105,5 +105,26 @@ pub(crate) fn selector(selector: &LabelSelector, at: At<'_>) {
         }
         at.field("key").follows(&requirement.key, names::qualified_name);
         at.field("values").each(&requirement.values, |value, at| at.follows(value, names::label_value));
+    });
+}
+
+pub(crate) fn conditions(conditions: &[Condition], at: At<'_>) {
+    let mut seen = HashSet::new();
+    at.each(conditions, |condition, at| {
+        at.field("type").unique(&condition.r#type, &mut seen);
+        at.field("type").follows(&condition.r#type, names::qualified_name);
+        at.field("status").one_of(&condition.status, &["False", "True", "Unknown"]);
+        at.field("observedGeneration").not_negative(condition.observed_generation);
+        if condition.last_transition_time.is_none() {
+            at.field("lastTransitionTime").required("");
+        }
+        at.field("reason").present_and_follows(&condition.reason, |reason| {
+            let is_word = reason.starts_with(|c: char| c.is_ascii_alphabetic())
+                && !reason.ends_with([',', ':'])
+                && reason.chars().all(|c| c.is_ascii_alphanumeric() || "_,:".contains(c));
+            if is_word { Ok(()) } else { Err("must be a word such as MyReason".to_owned()) }
+        });
+        at.field("reason").at_most_bytes(condition.reason.len(), 1 << 10);
+        at.field("message").at_most_bytes(condition.message.len(), 32 << 10);
     });
 }

@@ -151,18 +151,19 @@ impl Owners {
         Ok(merged)
     }
 
-    /// The owners of `part` alone, for a subresource that shows it under another `api_version`.
-    pub fn of_part(&self, part: &FieldSet, api_version: &str) -> Self {
-        let narrowed = |(entry, fields): &(ManagedFieldsEntry, FieldSet)| {
-            (ManagedFieldsEntry { api_version: api_version.to_owned(), ..entry.clone() }, fields.shared_with(part))
+    /// The owners of the field `from` alone, for a subresource that shows it as `to`, under another `api_version`.
+    pub fn of_part(&self, from: &FieldSet, to: &FieldSet, api_version: &str) -> Self {
+        let owners = self.0.iter().filter(|(_, fields)| !fields.shared_with(from).is_empty());
+        let moved = |(entry, _): &(ManagedFieldsEntry, _)| {
+            (ManagedFieldsEntry { api_version: api_version.to_owned(), ..entry.clone() }, to.clone())
         };
-        Self(self.0.iter().map(narrowed).collect())
+        Self(owners.map(moved).collect())
     }
 
-    /// The inverse of [`Self::of_part`]: `part` now belongs to `owners`.
-    pub fn hand_part_to(&mut self, part: &FieldSet, owners: &Self, api_version: &str) {
+    /// `part` now belongs to `owners`, who own nothing else.
+    pub fn hand_part_to(&mut self, part: &FieldSet, owners: Self) {
         self.0.iter_mut().for_each(|(_, fields)| fields.remove(part));
-        for (owner, owned) in owners.of_part(part, api_version).0 {
+        for (owner, owned) in owners.0 {
             let time = owner.time;
             let (entry, fields) = self.entry(owner);
             entry.time = time;

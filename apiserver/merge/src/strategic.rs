@@ -99,7 +99,7 @@ fn directive_list<'a>(patch: &'a Map<String, Value>, name: &str) -> Result<Optio
 }
 
 /// What tells an item from the others: its merge key, or in a list of scalars, itself.
-fn identity(item: &Value, shape: Shape) -> Result<&Value> {
+fn identity<'v>(item: &'v Value, shape: Shape) -> Result<&'v Value> {
     shape.merge_key().map_or(Ok(item), |key| item.get(key).ok_or_else(|| PatchError::NoMergeKey(item.clone(), key)))
 }
 

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use keelson_api::Message;
-use keelson_api::meta::ListMeta;
+use keelson_api::meta::{ListMeta, ObjectMeta};
 use keelson_api::schema::{Field, ListType, Schema, Type};
 use serde_json::{Map, Value, json};
 
-use crate::{Dialect, group_version_kind};
+use crate::{Body, Dialect, Route, group_version_kind};
 
 const DESCRIPTIONS: &str = include_str!(concat!(env!("OUT_DIR"), "/descriptions.json"));
+/// The fields that all kinds have are described as this one's are.
+const ANY_KIND: &str = "io.k8s.api.core.v1.ConfigMap";
 const MACHINERY: &str = "io.k8s.apimachinery.pkg";
 
 /// The definitions that have been referred to so far.
@@ -21,8 +23,22 @@ pub struct Definitions {
 
 fn name_of(schema: &Schema) -> String {
     let (group, version) = (schema.module.split('_').next(), schema.api_version.rsplit('/').next());
-    let home = if schema.module == "meta" { format!("{MACHINERY}.apis") } else { "io.k8s.api".to_owned() };
+    let home = match schema.module {
+        "meta" => "io.k8s.apimachinery.pkg.apis",
+        "apiextensions" => "io.k8s.apiextensions-apiserver.pkg.apis",
+        "apiregistration" => "io.k8s.kube-aggregator.pkg.apis",
+        _ => "io.k8s.api",
+    };
     format!("{home}.{}.{}.{}", group.unwrap_or_default(), version.unwrap_or_default(), schema.name)
+}
+
+/// `kind` is the route's, or that of its list.
+fn name_in(route: &Route, kind: &str) -> String {
+    let home = match &route.body {
+        Body::BuiltIn(schema) => name_of(schema).rsplit_once('.').unwrap_or_default().0.to_owned(),
+        Body::Custom(_) => route.kind.group.rsplit('.').chain([route.kind.version]).collect::<Vec<_>>().join("."),
+    };
+    format!("{home}.{kind}")
 }
 
 impl Definitions {
@@ -51,8 +67,14 @@ impl Definitions {
 
     pub fn of_struct(&mut self, schema: &Schema) -> Value {
         self.refer(name_of(schema), |this, name| {
-            let mut definition =
-                if schema.is_kind { this.kind(schema, schema.name) } else { json!({"type": "object"}) };
+            // It is an object, a list or a boolean.
+            if schema.either {
+                return json!({});
+            }
+            let mut definition = json!({"type": "object"});
+            if schema.is_kind {
+                this.mark_kind(&mut definition, schema.api_version, schema.name);
+            }
             for field in schema.fields {
                 definition["properties"][field.name] = this.of_field(field, name);
             }
@@ -68,24 +90,44 @@ impl Definitions {
         })
     }
 
-    pub fn of_list(&mut self, item: &Schema) -> Value {
-        self.refer(format!("{}List", name_of(item)), |this, _| {
-            let mut definition = this.kind(item, &format!("{}List", item.name));
+    pub fn of_body(&mut self, route: &Route) -> Value {
+        match &route.body {
+            Body::BuiltIn(schema) => self.of_struct(schema),
+            Body::Custom(schema) => self.refer(name_in(route, route.kind.kind), |this, _| {
+                let mut definition = schema.clone();
+                this.mark_kind(&mut definition, &route.kind.api_version(), route.kind.kind);
+                match definition.as_object_mut() {
+                    Some(open) if schema["properties"].is_null() => _ = open.remove("properties"),
+                    _ => definition["properties"]["metadata"] = this.of_metadata(),
+                }
+                definition
+            }),
+        }
+    }
+
+    fn of_metadata(&mut self) -> Value {
+        let reference = self.of_struct(ObjectMeta::schema());
+        let mut schema = if self.dialect == Dialect::V3 { json!({"allOf": [reference]}) } else { reference };
+        self.describe(&mut schema, &format!("{ANY_KIND}/metadata"));
+        schema
+    }
+
+    pub fn of_list(&mut self, route: &Route) -> Value {
+        self.refer(name_in(route, &route.list_kind), |this, _| {
+            let mut definition = json!({"type": "object", "required": ["items"]});
+            this.mark_kind(&mut definition, &route.kind.api_version(), &route.list_kind);
             definition["properties"]["metadata"] = this.of_struct(ListMeta::schema());
-            definition["properties"]["items"] = json!({"type": "array", "items": this.of_struct(item)});
-            definition["required"] = json!(["items"]);
+            definition["properties"]["items"] = json!({"type": "array", "items": this.of_body(route)});
             definition
         })
     }
 
-    fn kind(&self, schema: &Schema, kind: &str) -> Value {
-        let mut definition =
-            json!({"type": "object", "x-kubernetes-group-version-kind": [group_version_kind(schema, kind)]});
+    fn mark_kind(&self, definition: &mut Value, api_version: &str, kind: &str) {
+        definition["x-kubernetes-group-version-kind"] = json!([group_version_kind(api_version, kind)]);
         for field in ["apiVersion", "kind"] {
             definition["properties"][field] = json!({"type": "string"});
-            self.describe(&mut definition["properties"][field], &format!("{}/{field}", name_of(schema)));
+            self.describe(&mut definition["properties"][field], &format!("{ANY_KIND}/{field}"));
         }
-        definition
     }
 
     fn of_field(&mut self, field: &Field, parent: &str) -> Value {
@@ -144,6 +186,7 @@ impl Definitions {
                 definition["format"] = "int-or-string".into();
                 named("util.intstr.IntOrString", definition)
             }
+            Type::Json if dialect == Dialect::V2 => named("runtime.RawExtension", json!({})),
             Type::Json => named("runtime.RawExtension", json!({"type": "object"})),
             Type::Struct(schema) => self.of_struct(schema()),
             Type::List(item) => json!({"type": "array", "items": self.of_type(item)}),

@@ -17,9 +17,17 @@ pub struct Route {
     pub resource: &'static ResourceType,
     pub subresource: &'static str,
     /// What is sent and returned.
-    pub body: &'static Schema,
+    pub kind: &'static ResourceType,
+    pub list_kind: String,
+    pub body: Body,
     pub verbs: &'static [&'static str],
     pub patch_types: &'static [&'static str],
+}
+
+pub enum Body {
+    BuiltIn(&'static Schema),
+    /// A custom kind's schema, in the document's dialect.
+    Custom(Value),
 }
 
 impl Route {
@@ -51,8 +59,8 @@ fn info(version: &str) -> Value {
     json!({"title": "Kubernetes", "version": version})
 }
 
-fn group_version_kind(schema: &Schema, kind: &str) -> Value {
-    let (group, version) = schema.api_version.rsplit_once('/').unwrap_or(("", schema.api_version));
+fn group_version_kind(api_version: &str, kind: &str) -> Value {
+    let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
     json!({"group": group, "version": version, "kind": kind})
 }
 
@@ -68,7 +76,9 @@ mod tests {
         [Route {
             resource: Deployment::TYPE,
             subresource: "",
-            body: Deployment::schema(),
+            kind: Deployment::TYPE,
+            list_kind: "DeploymentList".to_owned(),
+            body: Body::BuiltIn(Deployment::schema()),
             verbs,
             patch_types: &["a/b"],
         }]

@@ -64,7 +64,7 @@ pub fn describe(routes: &[Route], definitions: &mut Definitions) -> Value {
 }
 
 fn operation(route: &Route, verb: &str, definitions: &mut Definitions) -> (&'static str, Value) {
-    let object = definitions.of_struct(route.body);
+    let object = definitions.of_body(route);
     let mut deleting =
         || (Some(definitions.of_struct(DeleteOptions::schema())), definitions.of_struct(Status::schema()));
     let (method, parameters, (body, answer)): (_, &[Parameters], _) = match verb {
@@ -73,7 +73,7 @@ fn operation(route: &Route, verb: &str, definitions: &mut Definitions) -> (&'sta
         "patch" => ("patch", &[WRITING, FORCING], (Some(json!({"type": "object"})), object)),
         "delete" => ("delete", &[DELETING], deleting()),
         "deletecollection" => ("delete", &[DELETING, SELECTING], deleting()),
-        "list" => ("get", &[SELECTING, WATCHING], (None, definitions.of_list(route.body))),
+        "list" => ("get", &[SELECTING, WATCHING], (None, definitions.of_list(route))),
         _ => ("get", &[], (None, object)),
     };
     let (dialect, accepted) = (definitions.dialect, if verb == "patch" { route.patch_types } else { MEDIA_TYPES });
@@ -95,7 +95,7 @@ fn operation(route: &Route, verb: &str, definitions: &mut Definitions) -> (&'sta
     };
     operation["parameters"] = parameters.into();
     operation["x-kubernetes-action"] = if ["create", "update"].contains(&verb) { method } else { verb }.into();
-    operation["x-kubernetes-group-version-kind"] = group_version_kind(route.body, route.body.name);
+    operation["x-kubernetes-group-version-kind"] = group_version_kind(&route.kind.api_version(), route.kind.kind);
     (method, operation)
 }
 

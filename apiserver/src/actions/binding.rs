@@ -24,7 +24,7 @@ pub async fn bind(call: &Call) -> Result<Response> {
     })?;
     let (server, dry_run) = (&*call.server, dry_run("CreateOptions", call.query.all("dryRun"))?);
     let target = Target {
-        shelf: server.cache.of::<Pod>(),
+        source: &server.cache.of::<Pod>().into(),
         namespace: &access.namespace,
         name: &binding.metadata.name,
         dry_run,

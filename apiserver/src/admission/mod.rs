@@ -1,17 +1,21 @@
 //! The admission chain: policy that needs more than the object itself.
 
+mod classes;
 mod escalation;
 mod namespace;
 mod node;
 mod pod;
 mod service_account;
+mod signing;
+mod unenforced;
+mod volumes;
 
 use keelson_api::Object;
 use keelson_api::authentication::UserInfo;
 use keelson_api::core::{Node, Pod};
 use keelson_kinds::downcast_mut;
 
-pub use namespace::warning;
+pub use unenforced::warning;
 pub use node::check_token;
 pub use pod::Tolerance;
 
@@ -37,24 +41,30 @@ impl Attempt<'_> {
 
     /// Runs before validation.
     pub async fn mutate(self, object: &mut dyn Object) -> Result<()> {
-        if self.old.is_some() {
+        if let Some(old) = self.old {
+            classes::keep_priority(object, old);
             return Ok(());
         }
         namespace::check_open(self, object).await?;
         if let Some(pod) = downcast_mut::<Pod>(object) {
             service_account::equip(self, pod).await?;
-            pod::resolve_classes(pod).map_err(|why| self.refuse(pod, why))?;
+            classes::resolve(self, pod).await?;
             pod::tolerate_brief_outages(&mut pod.spec, self.server.tolerance);
         }
         if let Some(node) = downcast_mut::<Node>(object) {
             node::taint_until_ready(node);
         }
+        classes::choose_default(&self.server.cache, object);
+        volumes::protect(object);
         Ok(())
     }
 
     /// Runs last, so that it judges exactly what will be stored.
     pub async fn validate(self, object: &dyn Object) -> Result<()> {
         node::check_write(self, object).map_err(|why| self.refuse(object, why))?;
+        classes::check_default(self, object)?;
+        volumes::check_growth(self, object).map_err(|why| self.refuse(object, why))?;
+        signing::check(self, object).await?;
         escalation::check(self, object).await
     }
 

@@ -38,10 +38,3 @@ pub fn check_delete(object: &dyn Object) -> Result<(), String> {
         _ => Ok(()),
     }
 }
-
-/// Somebody who labels a namespace must not believe that it is guarded.
-pub fn warning(object: &dyn Object) -> Option<String> {
-    let labels = &downcast::<Namespace>(object)?.metadata.labels;
-    let key = labels.keys().find(|key| key.starts_with("pod-security.kubernetes.io/"))?;
-    Some(format!("the label {key} has no effect: keelson does not enforce Pod Security Standards yet"))
-}

@@ -37,6 +37,8 @@ pub async fn allows(server: &Server, user: &UserInfo, access: &Access) -> bool {
             is_needed(&server.cache, node, access)
                 || (server.cache.catch_up(&server.store).await.is_ok() && is_needed(&server.cache, node, access))
         }
+        "csinodes" => access.verb == "create" || access.name == node,
+        "csidrivers" | "runtimeclasses" | "certificatesigningrequests" | "endpoints" => true,
         "events" | "services" | "tokenreviews" | "subjectaccessreviews" | "localsubjectaccessreviews" => true,
         _ => false,
     }

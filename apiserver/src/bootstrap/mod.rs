@@ -1,4 +1,4 @@
-//! What a cluster holds from the start: the system's namespaces, and the default roles.
+//! What a cluster holds from the start: the system's namespaces and priorities, and the default roles.
 
 pub mod roles;
 
@@ -8,12 +8,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keelson_api::core::Namespace;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::rbac::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use keelson_api::scheduling::PriorityClass;
 use keelson_api::{Object, Time};
 use keelson_kinds::{Kind, Part, downcast, downcast_mut};
 
-use crate::rest::{Edit, Plan, Target, change, stamp_new};
+use crate::rest::{Edit, Plan, Target, amend, change, stamp_new};
 use crate::server::Server;
 use crate::status::Result;
+use crate::upkeep;
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 const AT_ONCE: usize = 32;
@@ -33,6 +35,12 @@ async fn restore_all(server: &Server) -> Result<()> {
     for objects in [NAMESPACES.map(namespace).into(), roles::objects()] {
         stream::iter(objects).map(Ok).try_for_each_concurrent(AT_ONCE, |object| restore(server, object)).await?;
     }
+    for (name, value) in [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)] {
+        let description = "For the pods without which a cluster or a node cannot work.".to_owned();
+        let class = PriorityClass { value, description, ..PriorityClass::default() };
+        amend(server, "", name, |held| held.or(Some(class.clone()))).await?;
+    }
+    upkeep::prepare(server).await?;
     server.cache.catch_up(&server.store).await
 }
 
@@ -41,7 +49,7 @@ async fn restore(server: &Server, mut default: Box<dyn Object>) -> Result<()> {
     shelf.kind.fill_defaults(&mut *default);
     let ObjectMeta { namespace, name, .. } = default.metadata();
     let edit = Restore { kind: &*shelf.kind, default: &*default };
-    change(server, Target { shelf, namespace, name, dry_run: false, fence: None }, &edit).await.map(drop)
+    change(server, Target { source: &shelf.into(), namespace, name, dry_run: false, fence: None }, &edit).await.map(drop)
 }
 
 /// Creates what is missing, and gives back rules and subjects that were taken away. Additions stay.

@@ -69,6 +69,10 @@ impl Collection {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty()
+    }
+
     pub fn floor(&self) -> i64 {
         self.floor
     }

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use keelson_api::wire::{self, Envelope};
 use keelson_api::{DecodeError, Object, json, protobuf};
-use keelson_kinds::{Kind, downcast};
+use keelson_kinds::{Kind, downcast, owned};
+use parking_lot::Mutex;
 
 pub struct Entry {
     pub kind: Arc<dyn Kind>,
@@ -16,10 +17,12 @@ pub struct Entry {
     pub fields: Box<[String]>,
     /// In the order of their keys.
     labels: Box<[(String, String)]>,
-    /// The bare message, with its `resourceVersion`.
+    /// The bare message, with its `resourceVersion`. A custom object has only its JSON.
     pub protobuf: Bytes,
     json: OnceLock<Bytes>,
     decoded: OnceLock<Box<dyn Object>>,
+    /// A custom object in the versions that were last asked for.
+    pub shown: Mutex<Vec<Arc<Entry>>>,
 }
 
 impl Entry {
@@ -27,6 +30,10 @@ impl Entry {
     pub fn new(kind: &Arc<dyn Kind>, object: &mut dyn Object, revision: i64) -> Self {
         object.metadata_mut().resource_version = if revision > 0 { revision.to_string() } else { String::new() };
         let metadata = object.metadata();
+        let (protobuf, json) = match kind.info().is_custom {
+            true => (Bytes::new(), compact(json::encode(object)).into()),
+            false => (compact(protobuf::encode(object)), OnceLock::new()),
+        };
         Self {
             kind: kind.clone(),
             revision,
@@ -34,9 +41,10 @@ impl Entry {
             name: metadata.name.as_str().into(),
             fields: kind.fields(object).into(),
             labels: metadata.labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect(),
-            protobuf: protobuf::encode(object).into_boxed_slice().into(),
-            json: OnceLock::new(),
+            protobuf,
+            json,
             decoded: OnceLock::new(),
+            shown: Mutex::default(),
         }
     }
 
@@ -45,17 +53,24 @@ impl Entry {
         let mut object = kind.blank();
         if wire::is_protobuf(value) {
             protobuf::decode(Envelope::open(value)?.message, &mut *object)?;
-        } else {
-            json::decode(value, &mut *object)?;
+        } else if json::decode(value, &mut *object)?.api_version != kind.schema().api_version && !kind.info().is_custom {
+            let mut older = serde_json::from_slice(value).unwrap_or_default();
+            kind.upgrade(&mut older);
+            json::decode_value(&older, &mut *object)?;
         }
         kind.fill_defaults(&mut *object);
         Ok(Self::new(kind, &mut *object, revision))
     }
 
     /// The inverse of [`Self::from_stored`]. The store knows the version, so the value leaves it out.
-    pub fn to_stored(object: &mut dyn Object) -> Bytes {
+    pub fn to_stored(kind: &dyn Kind, object: &mut dyn Object) -> Bytes {
         object.metadata_mut().resource_version.clear();
-        wire::encode(object).into()
+        if kind.info().stored_as_json { json::encode(object) } else { wire::encode(object) }.into()
+    }
+
+    /// Lets go of its own JSON if the other's is the same.
+    pub fn sharing_with(self, other: &Self) -> Self {
+        if self.json() == other.json() { Self { json: other.json.clone(), ..self } } else { self }
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -66,17 +81,31 @@ impl Entry {
     }
 
     pub fn json(&self) -> &Bytes {
-        self.json.get_or_init(|| json::encode(&*self.object()).into_boxed_slice().into())
+        self.json.get_or_init(|| compact(json::encode(&*self.object())))
     }
 
     pub fn object(&self) -> Box<dyn Object> {
         let mut object = self.kind.blank();
-        protobuf::decode(&self.protobuf, &mut *object).expect("an entry holds what it encoded itself");
+        let decoded = match self.kind.info().is_custom {
+            true => json::decode(self.json(), &mut *object).map(drop),
+            false => protobuf::decode(&self.protobuf, &mut *object),
+        };
+        decoded.expect("an entry holds what it encoded itself");
         object
+    }
+
+    /// A copy that the caller may change. The caller chose the collection by this type.
+    pub fn owned<T: Object>(&self) -> T {
+        owned(self.object())
     }
 
     /// Decodes once and keeps the result: for the small objects that every request consults, such as roles.
     pub fn shared<T: Object>(&self) -> &T {
         downcast(&**self.decoded.get_or_init(|| self.object())).expect("the caller chose the collection by this type")
     }
+}
+
+/// Without the buffer's spare room, since it is kept for long.
+fn compact(encoded: Vec<u8>) -> Bytes {
+    encoded.into_boxed_slice().into()
 }

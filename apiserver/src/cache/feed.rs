@@ -56,7 +56,7 @@ pub async fn follow(cache: &Cache, store: &Store) -> ! {
 async fn load(cache: &Cache, store: &Store) -> anyhow::Result<()> {
     let mut request =
         RangeRequest { key: bytes(ROOT), range_end: end_of(ROOT).into(), limit: PAGE, ..Default::default() };
-    let mut loaded: HashMap<&str, BTreeMap<_, _>> = HashMap::new();
+    let mut loaded: HashMap<_, BTreeMap<_, _>> = HashMap::new();
     loop {
         let page = store.range(request.clone()).await?;
         if request.revision == 0 {
@@ -64,18 +64,15 @@ async fn load(cache: &Cache, store: &Store) -> anyhow::Result<()> {
         }
         for stored in &page.kvs {
             if let Some((shelf, key)) = place(cache, stored)
-                && let Some(entry) = decode(shelf, &key, stored)
+                && let Some(entry) = decode(&shelf, &key, stored)
             {
-                loaded.entry(&shelf.folder).or_default().insert(key, entry);
+                loaded.entry(shelf.folder.clone()).or_default().insert(key, entry);
             }
         }
         let Some(last) = page.kvs.last().filter(|_| page.more) else { break };
         request.key = [&last.key[..], b"\0"].concat().into();
     }
-    for shelf in cache.shelves() {
-        shelf.objects.write().reset(loaded.remove(shelf.folder.as_str()).unwrap_or_default(), request.revision);
-    }
-    cache.revision.send_replace(request.revision);
+    cache.reset(loaded, request.revision);
     Ok(())
 }
 
@@ -97,7 +94,7 @@ async fn watch(cache: &Cache, members: &Members, channel: Channel) -> anyhow::Re
     loop {
         tokio::select! {
             biased;
-            _ = tidy.tick() => cache.shelves().for_each(|shelf| shelf.objects.write().tidy(Instant::now())),
+            _ = tidy.tick() => cache.tidy(Instant::now()),
             response = responses.message() => {
                 let response = response?.context("the member closed it")?;
                 match (response.compact_revision, response.canceled) {
@@ -133,8 +130,9 @@ fn apply(cache: &Cache, response: &WatchResponse) {
         let Some(stored) = event.kv.as_ref().filter(|stored| stored.mod_revision > known) else { continue };
         reached = stored.mod_revision;
         if let Some((shelf, key)) = place(cache, stored) {
-            let entry = (event.r#type() == EventType::Put).then(|| decode(shelf, &key, stored)).flatten();
+            let entry = (event.r#type() == EventType::Put).then(|| decode(&shelf, &key, stored)).flatten();
             shelf.objects.write().apply(key, stored.mod_revision, entry, now);
+            shelf.changed.send_replace(stored.mod_revision);
         }
     }
     if reached > known {
@@ -143,7 +141,7 @@ fn apply(cache: &Cache, response: &WatchResponse) {
 }
 
 /// `None` for a kind that this server does not know.
-fn place<'a>(cache: &'a Cache, stored: &KeyValue) -> Option<(&'a Shelf, Arc<str>)> {
+fn place(cache: &Cache, stored: &KeyValue) -> Option<(Arc<Shelf>, Arc<str>)> {
     let key = str::from_utf8(&stored.key).ok()?;
     Some((cache.shelf_of_key(key)?, key.into()))
 }

@@ -75,6 +75,11 @@ impl Filter {
         self
     }
 
+    /// Takes out what concerns the kind's own fields.
+    pub fn take_own(&mut self) -> Self {
+        Self { terms: self.terms.extract_if(.., |term| matches!(term.field, Field::Own(_))).collect(), ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.terms.is_empty()
     }

@@ -6,7 +6,7 @@ mod feed;
 mod filter;
 mod watchers;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,11 +31,20 @@ const USUAL_LAG: Duration = Duration::from_millis(20);
 
 pub struct Cache {
     by_folder: HashMap<String, Arc<Shelf>>,
+    custom: RwLock<CustomShelves>,
     /// Every change up to this revision has reached the shelves and their watchers. 0 until the first load.
     revision: watch::Sender<i64>,
     wants_progress: Notify,
     /// When the store last spoke.
     heard: Mutex<Instant>,
+}
+
+/// Each is made when its first object or its definition is seen, in whichever order they come.
+#[derive(Default)]
+struct CustomShelves {
+    by_folder: HashMap<String, Arc<Shelf>>,
+    /// Nothing has happened since this revision in a folder that has no shelf.
+    floor: i64,
 }
 
 /// A kind, and its objects.
@@ -44,9 +53,17 @@ pub struct Shelf {
     /// Such as `/registry/pods/`.
     pub folder: String,
     pub objects: RwLock<Collection>,
+    /// The revision of the last change.
+    pub changed: watch::Sender<i64>,
 }
 
 impl Shelf {
+    pub fn new(name: &str, kind: Arc<dyn Kind>, floor: i64) -> Arc<Self> {
+        let shelf = Self { folder: format!("{ROOT}{name}/"), kind, objects: RwLock::default(), changed: watch::Sender::new(floor) };
+        shelf.objects.write().reset(BTreeMap::new(), floor);
+        shelf.into()
+    }
+
     pub fn key(&self, namespace: &str, name: &str) -> String {
         [self.folder.as_str(), namespace, if namespace.is_empty() { "" } else { "/" }, name].concat()
     }
@@ -70,11 +87,12 @@ impl Cache {
     pub fn new(kinds: Vec<Arc<dyn Kind>>) -> Self {
         let shelf = |kind: Arc<dyn Kind>| {
             let name = kind.info().folder.unwrap_or(kind.resource().plural);
-            (name.to_owned(), Arc::new(Shelf { folder: format!("{ROOT}{name}/"), kind, objects: RwLock::default() }))
+            (name.to_owned(), Shelf::new(name, kind, 0))
         };
         let by_folder = kinds.into_iter().map(shelf).collect();
         Self {
             by_folder,
+            custom: RwLock::default(),
             revision: watch::Sender::new(0),
             wants_progress: Notify::new(),
             heard: Mutex::new(Instant::now()),
@@ -100,9 +118,44 @@ impl Cache {
         found.expect("the server asks only for kinds that it stores")
     }
 
-    fn shelf_of_key(&self, key: &str) -> Option<&Arc<Shelf>> {
+    pub fn has_folder(&self, name: &str) -> bool {
+        self.by_folder.contains_key(name)
+    }
+
+    /// `folder` is `GROUP/PLURAL`.
+    pub fn custom_shelf(&self, folder: &str) -> Arc<Shelf> {
+        if let Some(shelf) = self.custom.read().by_folder.get(folder) {
+            return shelf.clone();
+        }
+        let CustomShelves { by_folder, floor } = &mut *self.custom.write();
+        by_folder.entry(folder.to_owned()).or_insert_with(|| Shelf::new(folder, keelson_custom::raw(), *floor)).clone()
+    }
+
+    fn shelf_of_key(&self, key: &str) -> Option<Arc<Shelf>> {
         let path = key.strip_prefix(ROOT)?;
-        path.match_indices('/').take(2).find_map(|(end, _)| self.by_folder.get(&path[..end]))
+        let mut folders = path.match_indices('/').take(2).map(|(end, _)| &path[..end]);
+        let built_in = folders.clone().find_map(|folder| self.by_folder.get(folder)).cloned();
+        // Only a group has a dot.
+        built_in.or_else(|| folders.next()?.contains('.').then(|| Some(self.custom_shelf(folders.next()?)))?)
+    }
+
+    /// Every shelf starts afresh. `loaded` has the objects by their folders.
+    fn reset(&self, mut loaded: HashMap<String, BTreeMap<Arc<str>, Arc<Entry>>>, revision: i64) {
+        let mut custom = self.custom.write();
+        custom.floor = revision;
+        for shelf in self.shelves().chain(custom.by_folder.values()) {
+            shelf.objects.write().reset(loaded.remove(&shelf.folder).unwrap_or_default(), revision);
+            shelf.changed.send_replace(revision);
+        }
+        self.revision.send_replace(revision);
+    }
+
+    fn tidy(&self, now: Instant) {
+        let CustomShelves { by_folder, floor } = &mut *self.custom.write();
+        self.shelves().chain(by_folder.values()).for_each(|shelf| shelf.objects.write().tidy(now));
+        for (_, unused) in by_folder.extract_if(|_, shelf| Arc::strong_count(shelf) == 1 && shelf.objects.read().is_empty()) {
+            *floor = (*floor).max(*unused.changed.borrow());
+        }
     }
 
     pub fn revision(&self) -> i64 {

@@ -26,6 +26,8 @@ pub struct Change {
 pub struct Event {
     pub change: &'static str,
     pub entry: Arc<Entry>,
+    /// What a modified object was before.
+    pub old: Option<Arc<Entry>>,
 }
 
 impl Change {
@@ -41,7 +43,7 @@ impl Change {
                 self.parting.get_or_init(|| Arc::new(Entry::new(&old.kind, &mut *old.object(), self.revision))),
             ),
         };
-        Some(Event { change, entry: entry.clone() })
+        Some(Event { change, entry: entry.clone(), old: old.filter(|_| new.is_some()).cloned() })
     }
 }
 

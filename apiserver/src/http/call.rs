@@ -9,10 +9,10 @@ use http::{HeaderMap, HeaderValue};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use keelson_api::authentication::UserInfo;
 use keelson_api::fence::Term;
-use keelson_api::json::Report;
+use keelson_api::json::{Document, Report};
 use keelson_api::reflect::Struct;
 use keelson_api::wire::{self, Envelope};
-use keelson_api::{DecodeError, Message, Object, json, protobuf, yaml};
+use keelson_api::{DecodeError, Message, Object, ResourceType, json, protobuf, yaml};
 use parking_lot::Mutex;
 
 use super::{Query, YAML};
@@ -37,19 +37,6 @@ pub struct Call {
     pub(super) warnings: Mutex<Vec<String>>,
 }
 
-pub(super) async fn read_body(headers: &HeaderMap, body: Body) -> Result<Bytes> {
-    let too_large = || Error::too_large(format!("limit is {MAX_BODY_BYTES}"));
-    let announced = headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse::<usize>().ok());
-    if announced.is_some_and(|length| length > MAX_BODY_BYTES) {
-        return Err(too_large());
-    }
-    match Limited::new(body, MAX_BODY_BYTES).collect().await {
-        Ok(whole) => Ok(whole.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
-        Err(error) => Err(Error::bad_request(format!("cannot read the request's body: {error}"))),
-    }
-}
-
 pub fn unsupported_media(accepted: &[&str]) -> Error {
     let message = format!(
         "the body of the request was in an unknown format - accepted media types include: {}",
@@ -59,6 +46,19 @@ pub fn unsupported_media(accepted: &[&str]) -> Error {
 }
 
 impl Call {
+    pub(super) async fn read_body(&mut self, body: Body) -> Result<&Self> {
+        let too_large = || Error::too_large(format!("limit is {MAX_BODY_BYTES}"));
+        if self.header(CONTENT_LENGTH).parse::<usize>().is_ok_and(|length| length > MAX_BODY_BYTES) {
+            return Err(too_large());
+        }
+        self.body = match Limited::new(body, MAX_BODY_BYTES).collect().await {
+            Ok(whole) => whole.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
+            Err(error) => return Err(Error::bad_request(format!("cannot read the request's body: {error}"))),
+        };
+        Ok(self)
+    }
+
     pub fn attempt<'a>(&'a self, old: Option<&'a dyn Object>) -> Attempt<'a> {
         Attempt { server: &self.server, user: &self.user, access: &self.access, old }
     }
@@ -75,36 +75,39 @@ impl Call {
     pub fn decode_into(&self, into: &mut dyn Struct) -> Result<Report> {
         let report = match self.media_type() {
             "" | wire::JSON => json::decode(&self.body, into),
-            YAML => yaml::document(&self.body).and_then(|document| json::decode_value(&document, into)),
+            YAML => yaml::body(&self.body).and_then(|Document { value, faults }| {
+                json::decode_value(&value, into).map(|report| Report { faults: [faults, report.faults].concat(), ..report })
+            }),
+            wire::PROTOBUF if into.rest().is_some() => return Err(unsupported_media(&[wire::JSON, YAML])),
             wire::PROTOBUF => Envelope::open(&self.body).and_then(|Envelope { api_version, kind, message }| {
                 protobuf::decode(message, into).map(|()| Report { api_version, kind, faults: Vec::new() })
             }),
             _ => return Err(unsupported_media(&[wire::JSON, YAML, wire::PROTOBUF])),
         };
-        report.map_err(|error| undecodable(into, &error))
+        report.map_err(|error| Error::bad_request(format!("the body cannot be handled as a {}: {error}", into.describe().name)))
     }
 
     pub fn decode<M: Message>(&self) -> Result<M> {
         let mut message = M::default();
-        self.judge(self.decode_into(&mut message)?, &message).map(|()| message)
+        let (group, version) = M::schema().api_version.rsplit_once('/').unwrap_or(("", M::schema().api_version));
+        let expected = ResourceType { group, version, kind: M::schema().name, plural: "", namespaced: false };
+        self.judge(self.decode_into(&mut message)?, &expected).map(|()| message)
     }
 
     /// Refuses a body of another kind, and treats its unknown and repeated fields as `fieldValidation` asks.
-    pub fn judge(&self, report: Report, decoded: &dyn Struct) -> Result<()> {
-        let schema = decoded.describe();
-        for (what, found, expected) in
-            [("API version", &report.api_version, schema.api_version), ("kind", &report.kind, schema.name)]
-        {
+    pub fn judge(&self, report: Report, expected: &ResourceType) -> Result<()> {
+        for (what, found, expected) in [("API version", &report.api_version, &*expected.api_version()), ("kind", &report.kind, expected.kind)] {
             if !found.is_empty() && found != expected {
-                let message =
-                    format!("the {what} in the data ({found}) does not match the expected {what} ({expected})");
+                let message = format!("the {what} in the data ({found}) does not match the expected {what} ({expected})");
                 return Err(Error::bad_request(message));
             }
         }
         match self.query.text("fieldValidation") {
             "Ignore" => {}
             "Strict" if !report.faults.is_empty() => {
-                return Err(undecodable(decoded, &format!("strict decoding error: {}", report.faults.join(", "))));
+                let (ResourceType { kind, version, .. }, faults) = (expected, report.faults.join(", "));
+                let message = format!("{kind} in version {version:?} cannot be handled as a {kind}: strict decoding error: {faults}");
+                return Err(Error::bad_request(message));
             }
             _ => report.faults.into_iter().for_each(|fault| self.warn(fault)),
         }
@@ -125,12 +128,6 @@ impl Call {
             headers.extend(HeaderValue::from_bytes(quoted.as_bytes()).map(|value| (WARNING, value)));
         }
     }
-}
-
-fn undecodable(expected: &dyn Struct, why: &dyn std::fmt::Display) -> Error {
-    let schema = expected.describe();
-    let (kind, version) = (schema.name, schema.api_version.rsplit('/').next().unwrap_or_default());
-    Error::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
 }
 
 impl From<DecodeError> for Error {

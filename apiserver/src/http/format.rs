@@ -24,6 +24,7 @@ pub enum Form {
     #[default]
     Whole,
     Metadata,
+    MetadataList,
     Table,
     /// All groups' resources in one document.
     Discovery,
@@ -38,9 +39,13 @@ pub struct Format {
 impl Format {
     /// The client's first choice among the whole object and `forms`.
     pub fn negotiate(headers: &HeaderMap, forms: &[Form]) -> Result<Self> {
+        Self::choose(headers, |format| format.form == Form::Whole || forms.contains(&format.form))
+    }
+
+    pub fn choose(headers: &HeaderMap, is_served: impl Fn(Self) -> bool) -> Result<Self> {
         let accept = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
         let offers = accept.unwrap_or("*/*").split(',').filter_map(Self::parse);
-        let offers = offers.filter(|(format, _)| format.form == Form::Whole || forms.contains(&format.form));
+        let offers = offers.filter(|(format, _)| is_served(*format));
         offers.min_by(|(_, one), (_, other)| other.total_cmp(one)).map(|(format, _)| format).ok_or_else(|| {
             let all = [wire::JSON, YAML, wire::PROTOBUF].join(", ");
             Error::new(406, "NotAcceptable", format!("only the following media types are accepted: {all}"))
@@ -59,9 +64,8 @@ impl Format {
         let form = match (parameter("as"), parameter("g"), parameter("v")) {
             (None, ..) => Form::Whole,
             (Some("Table"), Some("meta.k8s.io"), Some("v1")) if encoding != Encoding::Protobuf => Form::Table,
-            (Some("PartialObjectMetadata" | "PartialObjectMetadataList"), Some("meta.k8s.io"), Some("v1")) => {
-                Form::Metadata
-            }
+            (Some("PartialObjectMetadata"), Some("meta.k8s.io"), Some("v1")) => Form::Metadata,
+            (Some("PartialObjectMetadataList"), Some("meta.k8s.io"), Some("v1")) => Form::MetadataList,
             (Some("APIGroupDiscoveryList"), Some("apidiscovery.k8s.io"), Some("v2")) => Form::Discovery,
             _ => return None,
         };
@@ -91,7 +95,9 @@ impl Encoding {
     pub fn send(self, code: StatusCode, body: Vec<u8>) -> Response {
         let body = match self {
             Self::Protobuf => Ok(body),
-            Self::Json => Ok([body, b"\n".to_vec()].concat()),
+            Self::Json => Ok(body).map(|mut body| {
+ body.push(b'\n');
+ body }),
             Self::Yaml => to_yaml(&body).map_err(Error::internal),
         };
         body.map(|body| (code, [(CONTENT_TYPE, self.media_type())], Body::from(body))).into_response()

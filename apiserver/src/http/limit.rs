@@ -7,6 +7,7 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use jiff::SignedDuration;
+use keelson_cel::go_duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -54,8 +55,7 @@ fn time_limit(query: &Query) -> Result<Duration> {
     let asked = match query.text("timeout") {
         "" | "0" => None,
         text => Some(
-            text.parse::<SignedDuration>()
-                .map_err(|error| Error::bad_request(format!("invalid timeout {text:?}: {error}")))?,
+            go_duration(text).ok_or_else(|| Error::bad_request(format!("invalid timeout {text:?}: write it as 1m30s")))?,
         ),
     };
     Ok(asked.filter(SignedDuration::is_positive).map_or(MAX_WORK, |asked| asked.unsigned_abs().min(MAX_WORK)))

@@ -1,6 +1,7 @@
 //! The path of every request, from the connection to its handler.
 
 mod call;
+mod dress;
 mod format;
 mod limit;
 mod observe;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use hyper::body::Incoming;
@@ -22,11 +23,14 @@ use keelson_process::Peer;
 use tower::{Service, ServiceBuilder};
 
 pub use call::{Call, unsupported_media};
+pub use dress::Verbatim;
 pub use format::{Encoding, Form, Format, YAML};
 pub use observe::Served;
 pub use query::Query;
 
 use crate::auth::{self, Access};
+use crate::catalog::{self, Handler, Route};
+use crate::rest;
 use crate::server::Server;
 use crate::status::{Error, Result};
 
@@ -35,6 +39,7 @@ pub fn service(
 ) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Clone + Send {
     ServiceBuilder::new()
         .map_request(|request: http::Request<Incoming>| classify(request.map(Body::new)))
+        .layer(from_fn(dress::dress))
         .layer(from_fn_with_state(observe::Metrics::new(&server.process), observe::observe))
         .layer(from_fn_with_state(server.clone(), authenticate))
         // After authentication, so that strangers cannot crowd out administrators and lease holders.
@@ -86,12 +91,21 @@ async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
     else {
         unreachable!("the layers are in order")
     };
-    let body = call::read_body(&parts.headers, body).await?;
-    let fence = term_of(&parts)?;
-    let call = Call { server, user, access, query, headers: parts.headers, body, fence, warnings: Default::default() };
-    let mut response = match call.access.resource.as_str() {
-        "" => paths::serve(&call).await.into_response(),
-        _ => crate::catalog::serve(&call).await.into_response(),
+    let (fence, headers) = (term_of(&parts)?, std::mem::take(&mut parts.headers));
+    let mut call = Call { server, user, access, query, headers, body: Default::default(), fence, warnings: Default::default() };
+    let route = catalog::route(&call.server, &call.access).await?;
+    let mut response = match &route {
+        Route::Path => paths::serve(&call).await.into_response(),
+        Route::Remote(remote) => remote.relay(&call, Request::from_parts(parts, body)).await.into_response(),
+        Route::Local(api, index, verb) => {
+            let endpoint = &api.endpoints[*index];
+            let answer = match &endpoint.handler {
+                Handler::Relay(relay) => relay(&call, Request::from_parts(parts, body)).await,
+                Handler::Objects(objects) => rest::serve(call.read_body(body).await?, objects).await,
+                Handler::Action(action) => action(call.read_body(body).await?).await,
+            };
+            (axum::Extension(endpoint.served(verb)), answer).into_response()
+        }
     };
     call.add_warnings_to(response.headers_mut());
     Ok(response)

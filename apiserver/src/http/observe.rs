@@ -80,7 +80,7 @@ pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Nex
 
 fn explain(error: &Error, encoding: Encoding, response: &mut Response) {
     let code = StatusCode::from_u16(error.code() as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    if code == StatusCode::INTERNAL_SERVER_ERROR {
+    if error.0.reason == "InternalError" {
         tracing::warn!(%error, "a request failed");
     }
     let earlier = std::mem::replace(response, encoding.reply(code, &*error.0));

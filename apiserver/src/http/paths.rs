@@ -1,5 +1,7 @@
 //! The paths that are not resources: probes, metrics, the version, discovery and OpenAPI.
 
+use std::collections::BTreeSet;
+
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -33,12 +35,19 @@ pub async fn serve(call: &Call) -> Result<Response> {
                 .into_response())
         }
         ["version"] => Ok(Encoding::Json.send(StatusCode::OK, version().to_string().into_bytes())),
-        ["openapi", rest @ ..] => openapi::serve(call, rest),
-        ["api"] => discovery::groups(call, true),
-        ["apis"] => discovery::groups(call, false),
-        ["apis", group] => discovery::group(call, group),
-        ["api", version] => discovery::resources(call, "", version),
-        ["apis", group, version] => discovery::resources(call, group, version),
+        ["openapi", rest @ ..] => openapi::serve(call, &*server.fresh_edition().await, rest),
+        ["api"] => discovery::groups(call, &server.edition(), true),
+        ["apis"] => discovery::groups(call, &*server.fresh_edition().await, false),
+        ["apis", group] => discovery::group(call, &*server.fresh_edition().await, group),
+        ["api", version] => discovery::resources(call, &server.edition(), "", version),
+        ["apis", group, version] => discovery::resources(call, &server.edition(), group, version),
+        [""] => {
+            let edition = server.edition();
+            let fixed = ["/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
+            let mut paths = BTreeSet::from(fixed.map(str::to_owned));
+            paths.extend(edition.apis.iter().map(|api| format!("/{}", api.root())));
+            Ok(Encoding::Json.send(StatusCode::OK, json!({"paths": paths}).to_string().into_bytes()))
+        }
         _ => Err(Error::no_such_path()),
     }
 }
@@ -52,6 +61,14 @@ fn version() -> serde_json::Value {
     json!({
         "major": "1",
         "minor": "34",
+        "emulationMajor": "1",
+        "emulationMinor": "34",
+        "minCompatibilityMajor": "1",
+        "minCompatibilityMinor": "33",
+        "gitCommit": "",
+        "gitTreeState": "",
+        "buildDate": "1970-01-01T00:00:00Z",
+        "goVersion": "",
         "gitVersion": crate::VERSION,
         "compiler": "rustc",
         "platform": format!("{}/{architecture}", std::env::consts::OS),

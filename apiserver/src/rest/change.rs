@@ -6,15 +6,19 @@ use keelson_api::fence::Term;
 use keelson_api::meta::ManagedFieldsEntry;
 use keelson_api::{Object, protobuf};
 
+use keelson_kinds::Kind;
+
+use super::Source;
 use super::fence::Fence;
-use crate::cache::{Entry, Shelf};
+use crate::allocation;
+use crate::cache::Entry;
 use crate::server::{Server, entry_of};
 use crate::status::Result;
 use crate::storage::Swap;
 
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
-    pub shelf: &'a Shelf,
+    pub source: &'a Source,
     pub namespace: &'a str,
     pub name: &'a str,
     pub dry_run: bool,
@@ -33,6 +37,15 @@ pub enum Plan {
     Remove(Box<dyn Object>),
 }
 
+impl Plan {
+    /// An object whose deletion is due goes with its last finalizer.
+    pub fn settled(kind: &dyn Kind, object: Box<dyn Object>) -> Self {
+        let metadata = object.metadata();
+        let is_due = metadata.is_deleting() && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0;
+        if is_due && !kind.is_held(&*object) { Self::Remove(object) } else { Self::Put(object) }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Created,
@@ -40,52 +53,106 @@ pub enum Outcome {
     Removed,
 }
 
+/// What came of one plan.
+enum Try {
+    Written(Outcome, Arc<Entry>),
+    /// A dry run, or no change.
+    Unwritten(Outcome, Arc<Entry>),
+    /// Another writer came first, and left this.
+    Lost(Option<Arc<Entry>>),
+    /// Something else that the plan counted on has changed.
+    Stale,
+}
+
 /// The first try starts from the cache, which saves a read: the swap proves that the cache was right. Where nothing is
 /// swapped (an error, a dry run, no change), a read proves it instead.
 pub async fn change(server: &Server, target: Target<'_>, edit: &impl Edit) -> Result<(Outcome, Arc<Entry>)> {
-    let Target { shelf, namespace, name, dry_run, fence } = target;
+    let Target { source, namespace, name, fence, .. } = target;
     let mut fence = match fence {
         Some(term) => Some(Fence::check(server, term).await?),
         None => None,
     };
-    let (mut current, mut is_proved) = (shelf.get(namespace, name), false);
-    loop {
-        let (old, revision) = (current.as_ref().map(|entry| entry.object()), revision_of(&current));
-        let unwritten = match edit.plan(old.as_deref()).await {
+    let (mut current, mut is_proved) = (source.shelf.get(namespace, name), false);
+    let (outcome, entry) = loop {
+        let revision = revision_of(&current);
+        let plan = plan(server, target, current.as_ref(), edit).await;
+        let unwritten = match plan {
             Err(error) => Err(error),
-            Ok(plan) => {
-                let (outcome, mut object) = match plan {
-                    Plan::Put(object) if old.is_none() => (Outcome::Created, object),
-                    Plan::Put(object) => (Outcome::Kept, object),
-                    Plan::Remove(object) => (Outcome::Removed, object),
-                };
-                let finish = |object: &mut dyn Object, at| (outcome, Arc::new(Entry::new(&shelf.kind, object, at)));
-                let is_same = outcome == Outcome::Kept && old.as_deref().is_some_and(|old| settle(&mut *object, old));
-                if dry_run || is_same {
-                    Ok(finish(&mut *object, revision))
-                } else {
-                    let value = (outcome != Outcome::Removed).then(|| Entry::to_stored(&mut *object));
-                    let (key, lifetime) = (shelf.key(namespace, name), shelf.kind.info().lifetime);
-                    let found = loop {
-                        let guard = fence.as_ref().map(|fence| &fence.guard);
-                        match (server.store.swap(&key, revision, value.clone(), lifetime, guard).await?, &mut fence) {
-                            (Swap::Done(revision), _) => return Ok(finish(&mut *object, revision)),
-                            (Swap::Lost(found), _) => break found,
-                            (Swap::Stopped(lease), Some(fence)) => fence.follow(lease)?,
-                            (Swap::Stopped(_), None) => unreachable!("only a guard stops a swap"),
-                        }
-                    };
-                    current = found.map(|stored| entry_of(shelf, &stored)).transpose()?;
-                    is_proved = true;
+            Ok(planned) => match carry_out(server, target, planned, revision, &mut fence).await? {
+                Try::Written(outcome, entry) => break (outcome, entry),
+                Try::Unwritten(outcome, entry) => Ok((outcome, entry)),
+                Try::Lost(found) => {
+                    (current, is_proved) = (found, true);
                     continue;
                 }
-            }
+                Try::Stale => {
+                    server.cache.catch_up(&server.store).await?;
+                    continue;
+                }
+            },
         };
         if !std::mem::replace(&mut is_proved, true) {
-            current = server.read(shelf, namespace, name).await?;
+            current = server.read(&source.shelf, namespace, name).await?;
         }
         if revision_of(&current) == revision {
-            return unwritten;
+            break unwritten?;
+        }
+    };
+    Ok((outcome, source.show_one(server, entry).await?))
+}
+
+/// Both objects are in the form in which they are stored.
+struct Planned {
+    outcome: Outcome,
+    old: Option<Box<dyn Object>>,
+    new: Box<dyn Object>,
+}
+
+async fn plan(server: &Server, target: Target<'_>, current: Option<&Arc<Entry>>, edit: &impl Edit) -> Result<Planned> {
+    let mut old = match current {
+        Some(entry) => Some(target.source.show_one(server, entry.clone()).await?.object()),
+        None => None,
+    };
+    let (outcome, mut new) = match edit.plan(old.as_deref()).await? {
+        Plan::Put(object) if old.is_none() => (Outcome::Created, object),
+        Plan::Put(object) => (Outcome::Kept, object),
+        Plan::Remove(object) => (Outcome::Removed, object),
+    };
+    if let Some(lens) = &target.source.lens {
+        (old, new) = (current.map(|entry| entry.object()), lens.store(server, new).await?);
+    }
+    Ok(Planned { outcome, old, new })
+}
+
+async fn carry_out(
+    server: &Server,
+    Target { source, namespace, name, dry_run, .. }: Target<'_>,
+    Planned { outcome, old, mut new }: Planned,
+    revision: i64,
+    fence: &mut Option<Fence<'_>>,
+) -> Result<Try> {
+    let (shelf, kind) = (&source.shelf, &source.shelf.kind);
+    let mut guards = Vec::new();
+    if let Some(lens) = source.lens.as_ref().filter(|_| outcome == Outcome::Created) {
+        guards.push(lens.guard_definition(server, name)?);
+    }
+    if dry_run || (outcome == Outcome::Kept && old.as_deref().is_some_and(|old| settle(&mut *new, old))) {
+        return Ok(Try::Unwritten(outcome, Entry::new(kind, &mut *new, revision).into()));
+    }
+    let stays = outcome != Outcome::Removed;
+    let Some(claims) = allocation::claims(server, old.as_deref(), stays.then_some(&*new)).await? else { return Ok(Try::Stale) };
+    guards.extend(claims);
+    let (key, value) = (shelf.key(namespace, name), stays.then(|| Entry::to_stored(&**kind, &mut *new)));
+    loop {
+        let guards: Vec<_> = guards.iter().chain(fence.as_ref().map(|fence| &fence.guard)).cloned().collect();
+        match server.store.swap(&key, revision, value.clone(), kind.info().lifetime, &guards).await? {
+            Swap::Done(revision) => return Ok(Try::Written(outcome, Entry::new(kind, &mut *new, revision).into())),
+            Swap::Lost(found) => return Ok(Try::Lost(found.map(|stored| entry_of(shelf, &stored)).transpose()?)),
+            Swap::Stopped(mut found) => {
+                if fence.as_mut().map(|fence| fence.follow(found.pop().flatten())).transpose()? != Some(true) {
+                    return Ok(Try::Stale);
+                }
+            }
         }
     }
 }
@@ -105,7 +172,7 @@ fn settle(new: &mut dyn Object, old: &dyn Object) -> bool {
     }
     new.metadata_mut().resource_version.clone_from(&old.metadata().resource_version);
     let timed = std::mem::replace(&mut new.metadata_mut().managed_fields, before.clone());
-    let is_same = protobuf::encode(new) == protobuf::encode(old);
+    let is_same = new.rest() == old.rest() && protobuf::encode(new) == protobuf::encode(old);
     if !is_same {
         new.metadata_mut().managed_fields = timed;
     }

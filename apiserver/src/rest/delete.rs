@@ -10,24 +10,33 @@ use keelson_kinds::Kind;
 
 use super::change::Outcome;
 use super::{Edit, Plan, Presenter, Request, change, list, options};
-use crate::http::Call;
-use crate::status::{Error, Result};
+use crate::http::{Call, Query};
+use crate::status::{Error, Result, Subject};
 
 const ORPHAN: &str = "orphan";
 const FOREGROUND: &str = "foregroundDeletion";
 /// How many objects of a collection are deleted at a time.
 const AT_ONCE: usize = 16;
 
-struct Delete<'a> {
-    request: Request<'a>,
-    options: &'a DeleteOptions,
+pub struct Delete<'a> {
+    /// The server's own deletes have none, and pass no admission.
+    pub call: Option<&'a Call>,
+    pub kind: &'a dyn Kind,
+    pub name: &'a str,
+    pub options: &'a DeleteOptions,
+}
+
+impl<'a> Delete<'a> {
+    fn new(Request { call, objects, name, .. }: Request<'a>, options: &'a DeleteOptions) -> Self {
+        Self { call: Some(call), kind: &*objects.source.kind, name, options }
+    }
 }
 
 pub async fn delete(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
     let (options, dry_run) = read_options(request.call)?;
-    let edit = Delete { request, options: &options };
+    let edit = Delete::new(request, &options);
     let (outcome, entry) = change(&request.call.server, request.target(dry_run), &edit).await?;
-    if outcome != Outcome::Removed || request.objects.shelf.kind.info().returns_deleted {
+    if outcome != Outcome::Removed || request.objects.source.kind.info().returns_deleted {
         let is_accepted = outcome != Outcome::Removed && options.orphan_dependents == Some(false);
         return Ok(presenter.reply(if is_accepted { StatusCode::ACCEPTED } else { StatusCode::OK }, &entry));
     }
@@ -41,7 +50,7 @@ pub async fn delete_collection(request: Request<'_>, presenter: &Presenter) -> R
     let (metadata, entries) = list::select(request).await?;
     let each = stream::iter(entries.clone()).map(Ok).try_for_each_concurrent(AT_ONCE, |entry| async move {
         let request = Request { name: &entry.name, ..request };
-        match change(&request.call.server, request.target(*dry_run), &Delete { request, options }).await {
+        match change(&request.call.server, request.target(*dry_run), &Delete::new(request, options)).await {
             Err(error) if error.code() != 404 => Err(error),
             _ => Ok(()),
         }
@@ -64,6 +73,11 @@ fn read_options(call: &Call) -> Result<(DeleteOptions, bool)> {
             return Err(Error::bad_request(format!("the body of a delete must be DeleteOptions, not {kind}")));
         }
     }
+    check_options(&options, query).map(|dry_run| (options, dry_run))
+}
+
+/// Returns whether it is a dry run.
+pub fn check_options(options: &DeleteOptions, query: &Query) -> Result<bool> {
     options::check("DeleteOptions", |at| {
         let (Some(policy), at) = (&options.propagation_policy, at.field("propagationPolicy")) else { return };
         at.one_of(policy, &["Foreground", "Background", "Orphan"]);
@@ -71,19 +85,18 @@ fn read_options(call: &Call) -> Result<(DeleteOptions, bool)> {
             at.invalid(policy, "orphanDependents and deletionPropagation cannot be both set");
         }
     })?;
-    let dry_run =
-        options::dry_run("DeleteOptions", options.dry_run.iter().map(String::as_str).chain(query.all("dryRun")))?;
-    Ok((options, dry_run))
+    options::dry_run("DeleteOptions", options.dry_run.iter().map(String::as_str).chain(query.all("dryRun")))
 }
 
 impl Edit for Delete<'_> {
     async fn plan(&self, old: Option<&dyn Object>) -> Result<Plan> {
-        let old = old.ok_or_else(|| self.request.subject().not_found())?;
+        let subject = Subject::new(self.kind.resource(), self.name);
+        let old = old.ok_or_else(|| subject.not_found())?;
         if let Some(why) = self.options.preconditions.as_ref().and_then(|wanted| unmet(wanted, old.metadata())) {
-            return Err(self.request.subject().conflict(why));
+            return Err(subject.conflict(why));
         }
-        self.request.call.attempt(Some(old)).validate_delete(old)?;
-        Ok(decide(&*self.request.objects.shelf.kind, old, self.options, Time::now()))
+        self.call.iter().try_for_each(|call| call.attempt(Some(old)).validate_delete(old))?;
+        Ok(decide(self.kind, old, self.options, Time::now()))
     }
 }
 

@@ -7,7 +7,7 @@ use keelson_proto_etcd::mvccpb::KeyValue;
 use crate::cache::Entry;
 use crate::server::{Server, entry_of};
 use crate::status::{Error, Result};
-use crate::storage::Guard;
+use crate::storage::{Guard, Then};
 
 /// A term, and a version of its Lease that shows it.
 pub struct Fence<'a> {
@@ -24,14 +24,14 @@ impl<'a> Fence<'a> {
             Some(revision) => revision,
             None => judge(server, term, server.read(leases, namespace, name).await?.as_deref())?,
         };
-        Ok(Self { server, term, guard: Guard { key: leases.key(namespace, name), revision } })
+        Ok(Self { server, term, guard: Guard { key: leases.key(namespace, name), revision, then: Then::Keep } })
     }
 
-    /// Follows a Lease that has changed, if that was only a renewal.
-    pub fn follow(&mut self, stored: Option<KeyValue>) -> Result<()> {
+    /// Follows the Lease, if it has at most been renewed. Returns whether it has changed.
+    pub fn follow(&mut self, stored: Option<KeyValue>) -> Result<bool> {
         let lease = stored.map(|stored| entry_of(self.server.cache.of::<Lease>(), &stored)).transpose()?;
-        self.guard.revision = judge(self.server, self.term, lease.as_deref())?;
-        Ok(())
+        let revision = judge(self.server, self.term, lease.as_deref())?;
+        Ok(std::mem::replace(&mut self.guard.revision, revision) != revision)
     }
 }
 

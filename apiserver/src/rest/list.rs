@@ -9,7 +9,7 @@ use keelson_api::meta::ListMeta;
 use keelson_proto_etcd::etcdserverpb::RangeRequest;
 use serde::{Deserialize, Serialize};
 
-use super::{Presenter, Request, options};
+use super::{Presenter, Request, Source, options};
 use crate::cache::{Entry, Filter, Shelf, Span};
 use crate::http::Query;
 use crate::server::{Server, entry_of};
@@ -110,8 +110,9 @@ pub async fn list(request: Request<'_>, presenter: &Presenter) -> Result<Respons
 }
 
 pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)> {
-    let (server, shelf) = (&request.call.server, &request.objects.shelf);
-    let (filter, Paging { moment, start, limit }) = (request.filter()?, Paging::read(&request.call.query)?);
+    let (server, source @ Source { shelf, .. }) = (&request.call.server, &request.objects.source);
+    let ((filter, late), Paging { moment, start, limit: wanted }) = (request.filters()?, Paging::read(&request.call.query)?);
+    let limit = if late.is_empty() { wanted } else { usize::MAX };
     match moment {
         Moment::Now => server.cache.catch_up(&server.store).await?,
         Moment::NotBefore(revision) | Moment::Exactly(revision) => server.cache.reach(revision).await?,
@@ -128,18 +129,22 @@ pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)>
         });
         (revision, page)
     };
-    let page = match cached {
+    let mut page = match cached {
         Some(page) => page,
         None => {
             from_store(server, shelf, &span, revision, &filter, limit).await.map_err(|error| explain(error, &start))?
         }
     };
 
+    page.entries = source.show(server, page.entries).await?;
+    page.entries.retain(|entry| late.matches(entry));
+    page.remaining += page.entries.drain(wanted.min(page.entries.len())..).len() as i64;
+
     let mut metadata = ListMeta { resource_version: revision.to_string(), ..ListMeta::default() };
     if let Some(last) = page.entries.last().filter(|_| page.remaining > 0) {
         let key = shelf.key(&last.namespace, &last.name);
         metadata.r#continue = Cursor::write(revision, &format!("{}\0", &key[folder.start.len()..]));
-        metadata.remaining_item_count = filter.is_empty().then_some(page.remaining);
+        metadata.remaining_item_count = (filter.is_empty() && late.is_empty()).then_some(page.remaining);
     }
     Ok((metadata, page.entries))
 }

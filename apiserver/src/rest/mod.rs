@@ -1,5 +1,6 @@
 //! The verbs, each written once for all kinds.
 
+mod amend;
 mod change;
 mod delete;
 mod fence;
@@ -8,6 +9,7 @@ mod options;
 mod ownership;
 mod patch;
 mod present;
+mod source;
 mod watch;
 mod write;
 
@@ -18,24 +20,33 @@ use http::StatusCode;
 use keelson_api::Object;
 use keelson_kinds::{Kind, Part, View};
 
+pub use amend::amend;
+pub use delete::{Delete, check_options};
+pub use present::Presenter;
+pub use source::Source;
 pub use change::{Edit, Plan, Target, change};
 pub use options::dry_run;
-pub use patch::PATCH_TYPES;
+pub use patch::patch_types;
 pub use write::{generate_name, stamp_new};
 
-use crate::cache::{Filter, Shelf};
+use crate::cache::Filter;
 use crate::http::Call;
 use crate::status::{Error, Result, Subject};
-use present::Presenter;
 
 /// The objects of one shelf, in the form in which one endpoint serves them.
 #[derive(Clone)]
 pub struct Objects {
-    pub shelf: Arc<Shelf>,
-    /// The view's kind if there is a view, and otherwise the shelf's.
+    pub source: Source,
+    /// The view's kind if there is a view, and otherwise the source's.
     pub kind: Arc<dyn Kind>,
     pub view: Option<Arc<dyn View>>,
     pub part: Part,
+}
+
+impl From<Source> for Objects {
+    fn from(source: Source) -> Self {
+        Self { kind: source.kind.clone(), source, view: None, part: Part::Main }
+    }
 }
 
 impl Objects {
@@ -45,7 +56,7 @@ impl Objects {
 
     /// The inverse of [`Self::show`].
     fn absorb(&self, shown: Box<dyn Object>, stored: Option<&dyn Object>) -> Box<dyn Object> {
-        let (Some(view), kind) = (&self.view, &self.shelf.kind) else { return shown };
+        let (Some(view), kind) = (&self.view, &self.source.kind) else { return shown };
         view.absorb(shown, stored.map_or_else(|| kind.blank(), |stored| kind.copy(stored)))
     }
 }
@@ -61,11 +72,11 @@ struct Request<'a> {
 }
 
 pub async fn serve(call: &Call, objects: &Objects) -> Result<Response> {
-    let namespace = if objects.shelf.kind.resource().namespaced { call.access.namespace.as_str() } else { "" };
+    let namespace = if objects.source.kind.resource().namespaced { call.access.namespace.as_str() } else { "" };
     let request = Request { call, objects, namespace, name: &call.access.name };
     // Before any change, so that a request whose answer cannot be given has no effect.
     let presenter = Presenter::negotiate(call, objects)?;
-    objects.kind.info().deprecation.into_iter().for_each(|text| call.warn(text.to_owned()));
+    objects.kind.info().deprecation.or(objects.source.kind.info().deprecation).into_iter().for_each(|text| call.warn(text.to_owned()));
     match call.access.verb.as_str() {
         "get" => get(request, &presenter).await,
         "list" => list::list(request, &presenter).await,
@@ -80,13 +91,13 @@ pub async fn serve(call: &Call, objects: &Objects) -> Result<Response> {
 }
 
 async fn get(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
-    let (server, shelf) = (&request.call.server, &request.objects.shelf);
+    let (server, source @ Source { shelf, .. }) = (&request.call.server, &request.objects.source);
     let found = match options::version(&request.call.query)? {
         None => server.read(shelf, request.namespace, request.name).await?,
         Some(oldest) => server.cache.reach(oldest).await.map(|()| shelf.get(request.namespace, request.name))?,
     };
     let entry = found.ok_or_else(|| request.subject().not_found())?;
-    Ok(presenter.reply(StatusCode::OK, &entry))
+    Ok(presenter.reply(StatusCode::OK, &*source.show_one(server, entry).await?))
 }
 
 impl<'a> Request<'a> {
@@ -96,14 +107,17 @@ impl<'a> Request<'a> {
 
     fn target(self, dry_run: bool) -> Target<'a> {
         let Self { call, objects, namespace, name } = self;
-        Target { shelf: &objects.shelf, namespace, name, dry_run, fence: call.fence.as_ref() }
+        Target { source: &objects.source, namespace, name, dry_run, fence: call.fence.as_ref() }
     }
 
-    fn filter(self) -> Result<Filter> {
-        let (query, view) = (&self.call.query, &self.objects.view);
+    /// One filter for stored objects, and one for those that a lens has shown.
+    fn filters(self) -> Result<(Filter, Filter)> {
+        let (query, Objects { source, view, .. }) = (&self.call.query, self.objects);
         let (labels, fields) = (query.text("labelSelector"), query.text("fieldSelector"));
-        Filter::parse(&*self.objects.shelf.kind, labels, fields, |field| {
+        let mut filter = Filter::parse(&*source.kind, labels, fields, |field| {
             view.as_ref().map_or(field, |view| view.stored_field(field))
-        })
+        })?;
+        let late = if source.lens.is_some() { filter.take_own() } else { Filter::default() };
+        Ok((filter, late))
     }
 }

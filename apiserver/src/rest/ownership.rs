@@ -18,6 +18,7 @@ pub struct Ownership<'a> {
     held: Vec<ManagedFieldsEntry>,
     /// An object whose owners were cleared stays without, until somebody applies it.
     is_tracked: bool,
+    api_version: String,
 }
 
 impl<'a> Ownership<'a> {
@@ -26,21 +27,21 @@ impl<'a> Ownership<'a> {
         let mut shown = stored.map_or_else(|| objects.kind.blank(), |stored| objects.show(stored));
         let is_tracked = stored.is_none_or(|stored| !stored.metadata().managed_fields.is_empty());
         let held = std::mem::take(&mut shown.metadata_mut().managed_fields);
-        Self { request, manager, live: json::to_value(&*shown), held, is_tracked }
+        Self { request, manager, live: json::to_value(&*shown), held, is_tracked, api_version: objects.kind.resource().api_version() }
     }
 
     fn shape(&self) -> Shape<'a> {
         self.request.objects.kind.shape()
     }
 
-    fn writer(&self) -> Writer<'a> {
+    fn writer(&self) -> Writer<'_> {
         let objects = self.request.objects;
         let ignored: &[&str] = match objects.part {
             Part::Status => &["spec"],
-            _ if objects.shelf.kind.info().parts.contains(&Part::Status) => &["status"],
+            _ if objects.source.kind.info().parts.contains(&Part::Status) => &["status"],
             _ => &[],
         };
-        let (api_version, subresource) = (objects.kind.schema().api_version, &self.request.call.access.subresource);
+        let (api_version, subresource) = (&self.api_version, &self.request.call.access.subresource);
         Writer { manager: self.manager, api_version, subresource, ignored, now: Time::now() }
     }
 
@@ -85,7 +86,7 @@ impl<'a> Ownership<'a> {
             Ok(merged) => Ok((merged, owners.into_entries())),
             Err(ApplyError::Conflicts(conflicts)) => Err(refusal(&conflicts)),
             Err(ApplyError::Malformed(why)) => {
-                Err(Error::bad_request(format!("failed to create typed patch object: {why}")))
+                Err(Error::unexplained(format!("failed to create typed patch object: {why}")))
             }
         }
     }

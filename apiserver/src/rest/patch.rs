@@ -1,6 +1,8 @@
 //! The four kinds of patch.
 
 use keelson_api::yaml;
+use keelson_api::json::Document;
+use keelson_kinds::Kind;
 use keelson_merge::{OperationError, Operations, Shape, strategic_merge};
 use serde_json::Value;
 
@@ -12,7 +14,10 @@ const JSON: &str = "application/json-patch+json";
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
-pub const PATCH_TYPES: [&str; 4] = [JSON, MERGE, STRATEGIC, APPLY];
+
+pub fn patch_types(kind: &dyn Kind) -> &'static [&'static str] {
+    if kind.info().is_custom { &[JSON, MERGE, APPLY] } else { &[JSON, MERGE, STRATEGIC, APPLY] }
+}
 
 pub enum Patch {
     Edit(Edits),
@@ -30,8 +35,12 @@ pub enum Edits {
 }
 
 impl Patch {
-    pub fn read(call: &Call) -> Result<Self> {
+    /// Also returns the keys that the patch repeats.
+    pub fn read(call: &Call, kind: &dyn Kind) -> Result<(Self, Vec<String>)> {
         let (media_type, force) = (call.media_type(), call.query.choice("force"));
+        if !patch_types(kind).contains(&media_type) {
+            return Err(unsupported_media(patch_types(kind)));
+        }
         options::check("PatchOptions", |at| match media_type {
             APPLY if call.query.text("fieldManager").is_empty() => {
                 at.field("fieldManager").required("is required for apply patch")
@@ -41,17 +50,17 @@ impl Patch {
             }
             _ => {}
         })?;
-        let json = || {
-            serde_json::from_slice::<Value>(&call.body)
-                .map_err(|error| Error::bad_request(format!("error decoding patch: {error}")))
+        let Document { value, faults } = match media_type {
+            APPLY => yaml::body(&call.body)?,
+            _ => serde_json::from_slice(&call.body).map_err(|error| Error::bad_request(format!("error decoding patch: {error}")))?,
         };
-        Ok(match media_type {
-            JSON => Self::Edit(Edits::Json(json()?.try_into()?)),
-            MERGE => Self::Edit(Edits::Merge(json()?)),
-            STRATEGIC => Self::Edit(Edits::Strategic(json()?)),
-            APPLY => Self::Apply { config: yaml::document(&call.body)?, force: force == Some(true) },
-            _ => return Err(unsupported_media(&PATCH_TYPES)),
-        })
+        let patch = match media_type {
+            JSON => Self::Edit(Edits::Json(value.try_into()?)),
+            MERGE => Self::Edit(Edits::Merge(value)),
+            STRATEGIC => Self::Edit(Edits::Strategic(value)),
+            _ => Self::Apply { config: value, force: force == Some(true) },
+        };
+        Ok((patch, faults))
     }
 }
 

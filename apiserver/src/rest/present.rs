@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use jiff::Timestamp;
 use keelson_api::meta::{ListMeta, ObjectMeta, PartialObjectMetadata, Table, TableRow};
 use keelson_api::schema::Schema;
@@ -18,7 +18,7 @@ use crate::http::{Call, Encoding, Form, Format};
 use crate::status::{Error, Result};
 
 /// A long answer is sent in pieces of about this size.
-pub const CHUNK_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 
 pub struct Presenter {
     objects: Objects,
@@ -30,7 +30,20 @@ pub struct Presenter {
 
 impl Presenter {
     pub fn negotiate(call: &Call, objects: &Objects) -> Result<Self> {
-        let format = Format::negotiate(&call.headers, &[Form::Metadata, Form::Table])?;
+        let is_list = ["list", "deletecollection"].contains(&call.access.verb.as_str());
+        let has_protobuf = !objects.kind.info().is_custom;
+        let format = Format::choose(&call.headers, |Format { encoding, form }| match form {
+            Form::Whole => has_protobuf || encoding != Encoding::Protobuf,
+            other => other != Form::Discovery,
+        })?;
+        let format = match (format.form, is_list) {
+            (Form::MetadataList, true) => Format { form: Form::Metadata, ..format },
+            (Form::MetadataList, false) | (Form::Metadata, true) => {
+                let message = "PartialObjectMetadata is for one object, and PartialObjectMetadataList for a list";
+                return Err(Error::new(406, "NotAcceptable", message));
+            }
+            _ => format,
+        };
         let in_rows = match call.query.text("includeObject") {
             "" | "Metadata" => Some(Form::Metadata),
             "Object" => Some(Form::Whole),
@@ -92,13 +105,20 @@ impl Presenter {
         let items = entries.iter().map(|entry| self.item(entry, self.format));
         let pieces = match encoding {
             Encoding::Protobuf => protobuf_list(self.schema(), &metadata, items),
-            _ => json_list(self.schema(), &metadata, items),
+            _ if self.format.form == Form::Metadata => json_list(PartialObjectMetadata::schema().api_version, "PartialObjectMetadataList", 0, &metadata, items),
+            _ => {
+                // The list names the kind, so the items of a built-in one leave that out.
+                let (kind, Schema { name, api_version, .. }) = (&self.objects.kind, self.schema());
+                let head = if kind.info().is_custom { 0 } else { format!(r#""kind":"{name}","apiVersion":"{api_version}","#).len() };
+                json_list(&kind.resource().api_version(), &kind.list_kind(), head, &metadata, items)
+            }
         };
         if encoding == Encoding::Yaml {
             return encoding.send(StatusCode::OK, pieces.concat());
         }
+        let length = pieces.iter().map(Bytes::len).sum::<usize>().to_string();
         let chunks = futures::stream::iter(chunks(pieces).map(Ok::<_, Infallible>));
-        ([(CONTENT_TYPE, encoding.media_type())], Body::from_stream(chunks)).into_response()
+        ([(CONTENT_TYPE, encoding.media_type()), (CONTENT_LENGTH, &length)], Body::from_stream(chunks)).into_response()
     }
 
     fn schema(&self) -> &'static Schema {
@@ -115,11 +135,13 @@ impl Presenter {
         if is_protobuf { protobuf::encode(&*shown) } else { json::encode(&*shown) }.into()
     }
 
-    /// A view that is a resource of its own has the stored kind's columns.
+    /// A view that is a resource of its own has the stored kind's.
     fn table<'a>(&self, metadata: ListMeta, entries: impl IntoIterator<Item = &'a Entry>) -> Table {
-        let (kind, now) = (&self.objects.shelf.kind, Timestamp::now());
+        let view = self.objects.view.as_ref().filter(|view| view.subresource().is_some());
+        let (kind, now) = (if view.is_some() { &self.objects.kind } else { &self.objects.source.kind }, Timestamp::now());
+        let object = |entry: &Entry| view.map_or_else(|| entry.object(), |view| view.show(&*entry.object()));
         let row = |entry: &Entry| TableRow {
-            cells: kind.row(&*entry.object(), now).iter().map(RawJson::from).collect(),
+            cells: kind.row(&*object(entry), now).iter().map(RawJson::from).collect(),
             object: RawJson(
                 self.in_rows
                     .map(|form| self.item(entry, Format { encoding: Encoding::Json, form }))
@@ -153,18 +175,12 @@ fn protobuf_list(item: &Schema, metadata: &ListMeta, items: impl Iterator<Item =
     pieces
 }
 
-/// The list names the kind, so its items leave that out, unless they are only metadata.
-fn json_list(
-    Schema { name, api_version, .. }: &Schema,
-    metadata: &ListMeta,
-    items: impl Iterator<Item = Bytes>,
-) -> Vec<Bytes> {
-    let start = |suffix| format!(r#"{{"kind":"{name}{suffix}","apiVersion":"{api_version}","#);
-    let (named, metadata) =
-        (if *name == "PartialObjectMetadata" { "{".len() } else { start("").len() }, metadata.to_value());
-    let mut pieces = vec![format!(r#"{}"metadata":{metadata},"items":["#, start("List")).into()];
+/// Each item loses the first `head` bytes after its brace.
+fn json_list(api_version: &str, kind: &str, head: usize, metadata: &ListMeta, items: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
+    let start = format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{},"items":["#, metadata.to_value());
+    let mut pieces = vec![start.into()];
     for (index, item) in items.enumerate() {
-        pieces.extend([if index == 0 { "{" } else { ",{" }.into(), item.slice(named..)]);
+        pieces.extend([if index == 0 { "{" } else { ",{" }.into(), item.slice(1 + head..)]);
     }
     pieces.push("]}\n".into());
     pieces
@@ -197,7 +213,7 @@ mod tests {
                 |index: i32| ConfigMap { metadata: ObjectMeta::named("a", &index.to_string()), ..ConfigMap::default() };
             let items: Vec<_> = (0..count).map(map).collect();
             for pieces in [
-                json_list(ConfigMap::schema(), &metadata, items.iter().map(|item| item.to_json().into())),
+                json_list("v1", "ConfigMapList", 0, &metadata, items.iter().map(|item| item.to_json().into())),
                 protobuf_list(ConfigMap::schema(), &metadata, items.iter().map(|item| item.to_protobuf().into())),
             ] {
                 let list = wire::decode_list(&chunks(pieces).flatten().collect::<Vec<_>>()).unwrap();

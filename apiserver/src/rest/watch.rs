@@ -11,23 +11,29 @@ use http::header::CONTENT_TYPE;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::wire;
 use tokio::sync::mpsc::Receiver;
-use tokio::sync::mpsc::error::TryRecvError;
+use tokio_util::sync::CancellationToken;
 use tokio::time::{Instant, sleep_until};
 
-use super::present::CHUNK_BYTES;
-use super::{Presenter, Request, options};
-use crate::cache::Event;
+use super::{Presenter, Request, Source, options};
+use crate::cache::{Event, Filter};
 use crate::http::{Encoding, Query};
 use crate::server::Server;
 use crate::status::{Error, Result};
 
+/// How many events are sent in one piece, at most.
+const BATCH: usize = 64;
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 /// Without `timeoutSeconds`, watches end at scattered times, so that their clients do not all return at once.
 const USUAL_SECONDS: std::ops::Range<u32> = 1800..3600;
 
 struct Stream {
     server: std::sync::Arc<Server>,
+    source: Source,
+    /// For objects that the source has shown.
+    late: Filter,
     presenter: Presenter,
+    /// Ends it when the server stops, or when the kind is defined anew.
+    over: [CancellationToken; 2],
     /// What is due before anything from `events`.
     backlog: VecDeque<Event>,
     /// Whether the end of the backlog is marked by a bookmark.
@@ -42,7 +48,7 @@ struct Stream {
 }
 
 pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Response> {
-    let (server, query, shelf) = (&request.call.server, &request.call.query, &request.objects.shelf);
+    let (server, query, source @ Source { shelf, .. }) = (&request.call.server, &request.call.query, &request.objects.source);
     let media_type = match presenter.encoding() {
         Encoding::Json => wire::JSON.to_owned(),
         Encoding::Protobuf => format!("{};stream=watch", wire::PROTOBUF),
@@ -53,7 +59,8 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
         return Err(Error::unavailable("the store is out of reach"));
     }
     let respond = |body: Body| ([(CONTENT_TYPE, media_type)], body).into_response();
-    let filter = request.filter()?.within(request.namespace);
+    let (filter, late) = request.filters()?;
+    let filter = filter.within(request.namespace);
     let filter = if request.name.is_empty() { filter } else { filter.named(request.name) };
     let seconds = query.number::<u64>("timeoutSeconds")?.map(|seconds| u32::try_from(seconds).unwrap_or(u32::MAX));
     let seconds = seconds.filter(|seconds| *seconds > 0).unwrap_or_else(|| rand::random_range(USUAL_SECONDS));
@@ -72,7 +79,7 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
     if resumes_at.is_none() && asks_for_state != Some(false) {
         let present = objects.at(revision, &shelf.span(request.namespace)).into_iter().flatten();
         backlog.extend(
-            present.filter(|entry| filter.matches(entry)).map(|entry| Event { change: "ADDED", entry: entry.clone() }),
+            present.filter(|entry| filter.matches(entry)).map(|entry| Event { change: "ADDED", entry: entry.clone(), old: None }),
         );
     }
     let Some((missed, events)) = objects.watch(revision, filter) else {
@@ -87,7 +94,10 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
     let (now, wants_bookmarks) = (Instant::now(), query.flag("allowWatchBookmarks"));
     let stream = Stream {
         server: server.clone(),
+        source: source.clone(),
+        late,
         presenter,
+        over: [server.process.shutdown(), source.lens.as_ref().map(|lens| lens.retired()).unwrap_or_default()],
         backlog,
         marks_backlog: wants_bookmarks && asks_for_state == Some(true),
         events,
@@ -118,31 +128,16 @@ fn initial_events(query: &Query) -> Result<Option<bool>> {
 impl Stream {
     /// As many frames as are ready, in one piece.
     async fn next(&mut self) -> Option<Vec<u8>> {
-        let (mut chunk, shutdown) = (Vec::new(), self.server.process.shutdown());
-        while chunk.len() < CHUNK_BYTES
-            && let Some(event) = self.backlog.pop_front()
-        {
-            self.send(&event, &mut chunk);
-        }
-        if self.backlog.is_empty() && std::mem::take(&mut self.marks_backlog) {
-            self.bookmark(&[("k8s.io/initial-events-end", "true")], &mut chunk);
-        }
+        let mut chunk = Vec::new();
         while chunk.is_empty() && !self.has_ended {
-            let store_lost = self.server.store.members.lost();
-            let is_quiet = tokio::select! {
-                biased;
-                () = shutdown.cancelled() => { self.has_ended = true; true }
-                () = sleep_until(self.next_bookmark.min(self.deadline)) => {
-                    self.has_ended = self.deadline <= self.next_bookmark;
-                    self.next_bookmark = Instant::now() + BOOKMARK_EVERY;
-                    true
-                }
-                event = self.events.recv() => { self.send(&event?, &mut chunk); false }
-                () = store_lost => { self.has_ended = true; true }
-            };
-            // Read first: once the channel is then empty, nothing up to this revision is unsent.
-            let reached = self.server.cache.revision();
-            if self.drain(&mut chunk) && is_quiet && self.wants_bookmarks {
+            let mut batch: Vec<_> = self.backlog.drain(..BATCH.min(self.backlog.len())).collect();
+            let reached = if batch.is_empty() && !self.marks_backlog { self.wait(&mut batch).await } else { None };
+            if let Err(error) = self.send(batch, &mut chunk).await {
+                self.has_ended = true;
+                chunk.extend(wire::watch_frame("ERROR", &self.presenter.encoding().encode(&*error.0)));
+            } else if self.backlog.is_empty() && std::mem::take(&mut self.marks_backlog) {
+                self.bookmark(&[("k8s.io/initial-events-end", "true")], &mut chunk);
+            } else if let Some(reached) = reached.filter(|_| self.wants_bookmarks) {
                 self.revision = self.revision.max(reached);
                 self.bookmark(&[], &mut chunk);
             }
@@ -150,21 +145,48 @@ impl Stream {
         Some(chunk).filter(|chunk| !chunk.is_empty())
     }
 
-    /// Whether the channel was emptied, and is still open.
-    fn drain(&mut self, chunk: &mut Vec<u8>) -> bool {
-        while chunk.len() < CHUNK_BYTES {
-            match self.events.try_recv() {
-                Ok(event) => self.send(&event, chunk),
-                Err(why) => return why == TryRecvError::Empty,
+    /// Waits for events, for the time of a bookmark, or for the end. After the last two, it returns a revision up to
+    /// which nothing is left to send.
+    async fn wait(&mut self, batch: &mut Vec<Event>) -> Option<i64> {
+        let [stopped, retired] = &self.over;
+        let (is_late, ends) = (Instant::now() >= self.deadline, self.deadline <= self.next_bookmark);
+        tokio::select! {
+            biased;
+            count = self.events.recv_many(batch, BATCH), if !is_late => {
+                self.has_ended = count == 0;
+                return None;
             }
+            () = sleep_until(self.next_bookmark.min(self.deadline)) => {
+                (self.has_ended, self.next_bookmark) = (ends, Instant::now() + BOOKMARK_EVERY);
+            }
+            () = stopped.cancelled() => self.has_ended = true,
+            () = retired.cancelled() => self.has_ended = true,
+            () = self.server.store.members.lost() => self.has_ended = true,
         }
-        false
+        // Read first: if the channel is then empty, nothing up to this revision is unsent.
+        let reached = self.server.cache.revision();
+        (self.events.is_empty() && !self.events.is_closed()).then_some(reached)
     }
 
-    fn send(&mut self, event: &Event, chunk: &mut Vec<u8>) {
-        self.revision = self.revision.max(event.entry.revision);
-        chunk.extend(wire::watch_frame(event.change, &self.presenter.body(&event.entry)));
-        self.presenter.omit_columns();
+    async fn send(&mut self, batch: Vec<Event>, chunk: &mut Vec<u8>) -> Result<()> {
+        let (server, is_narrowed) = (&self.server, !self.late.is_empty());
+        let shown = self.source.show(server, batch.iter().map(|event| event.entry.clone()).collect()).await?;
+        for (Event { mut change, old, .. }, entry) in batch.into_iter().zip(shown) {
+            self.revision = self.revision.max(entry.revision);
+            let did_match = match old.filter(|_| is_narrowed) {
+                Some(old) => Some(self.late.matches(&*self.source.show_one(server, old).await?)),
+                None => None,
+            };
+            match (did_match, self.late.matches(&entry)) {
+                (Some(true), false) => change = "DELETED",
+                (Some(false), true) => change = "ADDED",
+                (_, true) => {}
+                (_, false) => continue,
+            }
+            chunk.extend(wire::watch_frame(change, &self.presenter.body(&entry)));
+            self.presenter.omit_columns();
+        }
+        Ok(())
     }
 
     fn bookmark(&self, annotations: &[(&str, &str)], chunk: &mut Vec<u8>) {

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use axum::response::Response;
 use http::StatusCode;
+use keelson_api::json::Report;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::{Object, ResourceType, Time, json};
 use keelson_kinds::{At, Part};
@@ -14,8 +15,8 @@ use super::change::Outcome;
 use super::options::WriteOptions;
 use super::ownership::Ownership;
 use super::patch::Patch;
-use super::{Edit, Plan, Presenter, Request, change};
-use crate::admission;
+use super::{Edit, Objects, Plan, Presenter, Request, change};
+use crate::{admission, allocation};
 use crate::auth::{self, Access};
 use crate::status::{Error, Result};
 
@@ -60,20 +61,41 @@ pub async fn update(request: Request<'_>, presenter: &Presenter) -> Result<Respo
 }
 
 pub async fn patch(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
-    let (options, patch) = (WriteOptions::read(request.call, "PatchOptions")?, Patch::read(request.call)?);
+    let (call, kind) = (request.call, &request.objects.kind);
+    let (options, (patch, repeats)) = (WriteOptions::read(call, "PatchOptions")?, Patch::read(call, &*request.objects.source.kind)?);
+    let judged = call.judge(Report { faults: repeats, ..Report::default() }, kind.resource());
+    judged.map_err(|error| if matches!(patch, Patch::Apply { .. }) { error } else { invalid_patch(request, &error) })?;
     Write { request, options: &options, proposal: &Proposal::Patch(patch) }.run(presenter).await
 }
 
-fn decode_body(request: Request<'_>) -> Result<Box<dyn Object>> {
-    let mut object = request.objects.kind.blank();
-    request.call.judge(request.call.decode_into(&mut *object)?, &*object)?;
-    Ok(object)
+fn decode_body(Request { call, objects, .. }: Request<'_>) -> Result<Box<dyn Object>> {
+    let mut object = objects.kind.blank();
+    let mut report = call.decode_into(&mut *object)?;
+    if objects.kind.info().is_custom && (report.kind.is_empty() || report.api_version.is_empty()) {
+        return Err(Error::bad_request("a custom object must state its apiVersion and kind"));
+    }
+    prune(objects, &mut *object, &mut report).map_err(Error::bad_request)?;
+    call.judge(report, objects.kind.resource()).map(|()| object)
+}
+
+/// A custom object's schema decides which fields are unknown, and its validation whether the kind is right.
+fn prune(objects: &Objects, object: &mut dyn Object, report: &mut Report) -> Result<(), String> {
+    if objects.kind.info().is_custom {
+        report.kind.clear();
+        report.faults.extend(objects.kind.prune(object)?);
+    }
+    Ok(())
+}
+
+fn invalid_patch(request: Request<'_>, why: &dyn Display) -> Error {
+    let ResourceType { group, kind, .. } = request.objects.kind.resource();
+    Error::invalid(group, kind, request.name, &At::collect(|at| at.field("patch").invalid("", &why.to_string())))
 }
 
 impl Edit for Write<'_> {
     async fn plan(&self, stored: Option<&dyn Object>) -> Result<Plan> {
         let Request { call, objects, .. } = self.request;
-        let (kind, is_create) = (&objects.shelf.kind, matches!(self.proposal, Proposal::Create(_)));
+        let (kind, is_create) = (&objects.source.kind, matches!(self.proposal, Proposal::Create(_)));
         // A create is judged by itself first, so that an invalid one hears of that before it hears of a clash.
         let old = stored.filter(|_| !is_create);
         if old.is_none() && !is_create {
@@ -88,9 +110,12 @@ impl Edit for Write<'_> {
         }
         call.attempt(old).mutate(&mut *object).await?;
         kind.fill_defaults(&mut *object);
-        kind.prepare(&mut *object, old, objects.part);
-        let mut faults = kind.validate(&*object, old, objects.part);
-        faults.extend(At::collect(|at| objects.view.iter().for_each(|view| view.validate(&*object, old, at))));
+        let mut faults = allocation::assign(&call.server, &mut *object, old, objects.part).await?;
+        if faults.is_empty() {
+            kind.prepare(&mut *object, old, objects.part);
+            faults = kind.validate(&*object, old, objects.part);
+            faults.extend(At::collect(|at| objects.view.iter().for_each(|view| view.validate(&*object, old, at))));
+        }
         if !faults.is_empty() {
             return Err(Error::invalid(kind.resource().group, kind.resource().kind, self.request.name, &faults));
         }
@@ -98,14 +123,12 @@ impl Edit for Write<'_> {
         if objects.part == Part::Main {
             kind.warnings(&*object, old).into_iter().for_each(|text| call.warn(text));
         }
-        admission::warning(&*object).into_iter().for_each(|text| call.warn(text));
+        admission::warning(&*object, old, self.options.dry_run).into_iter().for_each(|text| call.warn(text));
 
         if is_create && stored.is_some() {
             return Err(self.request.subject().already_exists());
         }
-        let metadata = object.metadata();
-        let is_due = metadata.is_deleting() && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0;
-        Ok(if is_due && !kind.is_held(&*object) { Plan::Remove(object) } else { Plan::Put(object) })
+        Ok(Plan::settled(&**kind, object))
     }
 }
 
@@ -120,7 +143,7 @@ impl Write<'_> {
     async fn check_may_create(self) -> Result<()> {
         let Request { call, objects, .. } = self.request;
         let applies = matches!(self.proposal, Proposal::Patch(Patch::Apply { .. }));
-        let replaces = matches!(self.proposal, Proposal::Replace(_)) && objects.shelf.kind.info().creates_on_update;
+        let replaces = matches!(self.proposal, Proposal::Replace(_)) && objects.source.kind.info().creates_on_update;
         if !(applies || replaces) || !call.access.subresource.is_empty() {
             return Err(self.request.subject().not_found());
         }
@@ -148,25 +171,18 @@ impl Write<'_> {
     }
 
     fn decode(self, patched: &Value) -> Result<Box<dyn Object>> {
-        let invalid = |why: &dyn Display| {
-            let ResourceType { group, kind, .. } = self.request.objects.kind.resource();
-            Error::invalid(
-                group,
-                kind,
-                self.request.name,
-                &At::collect(|at| at.field("patch").invalid("", &why.to_string())),
-            )
-        };
-        let mut object = self.request.objects.kind.blank();
-        let report = json::decode_value(patched, &mut *object).map_err(|error| invalid(&error))?;
+        let (objects, applies) = (self.request.objects, matches!(self.proposal, Proposal::Patch(Patch::Apply { .. })));
+        let untyped = |why: &dyn Display| Error::unexplained(format!("failed to create typed patch object: {why}"));
+        let invalid = |why: &dyn Display| if applies { untyped(why) } else { invalid_patch(self.request, why) };
+        let mut object = objects.kind.blank();
+        let mut report = json::decode_value(patched, &mut *object).map_err(|error| invalid(&error))?;
+        prune(objects, &mut *object, &mut report).map_err(|error| invalid(&error))?;
         // Nobody could own an unknown field, so an apply refuses one however lax the client is.
-        if matches!(self.proposal, Proposal::Patch(Patch::Apply { .. })) && !report.faults.is_empty() {
-            return Err(Error::bad_request(format!(
-                "failed to create typed patch object: {}",
-                report.faults.join(", ")
-            )));
+        if applies && !report.faults.is_empty() {
+            return Err(untyped(&report.faults.join(", ")));
         }
-        self.request.call.judge(report, &*object).map_err(|error| invalid(&error))?;
+        let judged = self.request.call.judge(report, objects.kind.resource());
+        judged.map_err(|error| if applies { error } else { invalid(&error) })?;
         Ok(object)
     }
 
@@ -185,8 +201,12 @@ impl Write<'_> {
         new.self_link.clear();
 
         let (subject, is_create) = (self.request.subject(), matches!(self.proposal, Proposal::Create(_)));
-        if is_create && !["", "0"].contains(&new.resource_version.as_str()) {
-            return Err(Error::bad_request("resourceVersion should not be set on objects to be created"));
+        let is_number = new.resource_version.parse::<u64>().is_ok();
+        if is_create && is_number && new.resource_version != "0" && !self.options.dry_run {
+            return Err(Error::unexplained("resourceVersion should not be set on objects to be created"));
+        }
+        if !is_create && !is_number && !new.resource_version.is_empty() {
+            return Err(Error::unexplained(format!("invalid resourceVersion {:?}", new.resource_version)));
         }
         // Where a patch changes a stored object's UID, validation says so.
         let is_precondition =

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use super::Members;
 use crate::status::Result;
 
-const REUSE_FOR: Duration = Duration::from_secs(60);
+/// A lease is reused for this part of the lifetime, which its keys may then outlast.
+const SLACK: u32 = 60;
 /// A lease's keys go in one transaction, which this keeps small.
 const MAX_KEYS: usize = 1000;
 
@@ -28,14 +29,14 @@ impl Leases {
     pub async fn lasting(&self, lifetime: Option<Duration>, members: &Members) -> Result<i64> {
         let Some(lifetime) = lifetime else { return Ok(0) };
         if let Some(lease) = self.0.lock().get_mut(&lifetime)
-            && lease.granted.elapsed() < REUSE_FOR
+            && lease.granted.elapsed() < lifetime / SLACK
             && lease.keys < MAX_KEYS
         {
             lease.keys += 1;
             return Ok(lease.id);
         }
         let (granted, request) =
-            (Instant::now(), LeaseGrantRequest { ttl: (lifetime + REUSE_FOR).as_secs() as i64, id: 0 });
+            (Instant::now(), LeaseGrantRequest { ttl: (lifetime + lifetime / SLACK).as_secs() as i64, id: 0 });
         let id =
             members.call(|channel| async move { LeaseClient::new(channel).lease_grant(request).await }).await?.value.id;
         self.0.lock().insert(lifetime, Shared { id, granted, keys: 1 });

@@ -34,14 +34,23 @@ pub enum Swap {
     Done(i64),
     /// What the key holds instead.
     Lost(Option<KeyValue>),
-    /// The key is as expected, but the guard's key holds this.
-    Stopped(Option<KeyValue>),
+    /// The key is as expected, but a guard is not. Holds what each guard's key holds.
+    Stopped(Vec<Option<KeyValue>>),
 }
 
-/// Another key, which must have last changed at this revision.
+/// Another key, which must have last changed at this revision, and which may change in the same step.
+#[derive(Clone)]
 pub struct Guard {
     pub key: String,
     pub revision: i64,
+    pub then: Then,
+}
+
+#[derive(Clone)]
+pub enum Then {
+    Keep,
+    Put(Bytes),
+    Delete,
 }
 
 impl Store {
@@ -74,7 +83,7 @@ impl Store {
         expected: i64,
         value: Option<Bytes>,
         lifetime: Option<Duration>,
-        guard: Option<&Guard>,
+        guards: &[Guard],
     ) -> Result<Swap> {
         let key = bytes(key);
         let change = match value.clone() {
@@ -85,8 +94,15 @@ impl Store {
             None => Op::RequestDeleteRange(DeleteRangeRequest { key: key.clone(), ..Default::default() }),
         };
         let mut request = guarded(&key, CompareTarget::Mod, TargetUnion::ModRevision(expected), change);
-        if let Some(Guard { key, revision }) = guard {
-            require(&mut request, &bytes(key), CompareTarget::Mod, TargetUnion::ModRevision(*revision));
+        for Guard { key, revision, then } in guards {
+            let key = bytes(key);
+            require(&mut request, &key, CompareTarget::Mod, TargetUnion::ModRevision(*revision));
+            let change = match then.clone() {
+                Then::Keep => continue,
+                Then::Put(value) => Op::RequestPut(PutRequest { key, value, ..Default::default() }),
+                Then::Delete => Op::RequestDeleteRange(DeleteRangeRequest { key, ..Default::default() }),
+            };
+            request.success.push(RequestOp { request: Some(change) });
         }
         let answer = self.txn(request).await.inspect_err(|_| self.leases.forget())?;
         let revision = answer.value.header.unwrap_or_default().revision;
@@ -95,8 +111,8 @@ impl Store {
         }
         let mut reads = found_instead(answer.value);
         let found = reads.next().flatten();
-        if guard.is_some() && found.as_ref().map_or(0, |found| found.mod_revision) == expected {
-            return Ok(Swap::Stopped(reads.next().flatten()));
+        if !guards.is_empty() && found.as_ref().map_or(0, |found| found.mod_revision) == expected {
+            return Ok(Swap::Stopped(reads.collect()));
         }
         if !answer.repeated {
             return Ok(Swap::Lost(found));

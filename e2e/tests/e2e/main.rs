@@ -12,6 +12,8 @@ mod lost_nodes;
 mod node;
 mod outside;
 mod scheduling;
+mod services;
 mod store;
 mod traces;
+mod upstream;
 mod workloads;

@@ -31,7 +31,7 @@ fn a_pod_says_why_it_waits_and_is_placed_once_there_is_room() {
     add_pod(
         &lab,
         "second",
-        "topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway}]",
+        "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}}",
     );
     eventually_is("0/1 nodes are available: 1 Insufficient cpu.", || verdict("second"));
     lab.kubectl(&["delete", "pod", "first", "--force"]).succeeds();

@@ -30,6 +30,12 @@ pub fn dns_label(text: &str) -> Verdict {
     check(text, 63, is_label(text), form)
 }
 
+/// A DNS label that starts with a letter, as RFC 1035 has it.
+pub fn letter_label(text: &str) -> Verdict {
+    dns_label(text)?;
+    if text.starts_with(|c: char| c.is_ascii_digit()) { Err("must start with a letter".to_owned()) } else { Ok(()) }
+}
+
 pub fn dns_subdomain(text: &str) -> Verdict {
     let form = "a lowercase RFC 1123 subdomain has only a-z, 0-9, '-' and '.', with a letter or a digit at each end \
                 of each part";

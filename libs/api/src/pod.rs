@@ -107,6 +107,13 @@ impl PodSpec {
     }
 
     fn peak(&self, pick: fn(&ResourceRequirements) -> &Resources) -> Resources {
+        let mut peak = self.containers_peak(pick);
+        peak.extend(self.resources.iter().flat_map(|whole| pick(whole).clone()));
+        peak
+    }
+
+    /// The most that the containers' requests, or their limits, add up to at any moment.
+    pub fn containers_peak(&self, pick: fn(&ResourceRequirements) -> &Resources) -> Resources {
         let (mut running, mut peak) = (Resources::new(), Resources::new());
         for container in &self.init_containers {
             if container.is_sidecar() {
@@ -119,9 +126,6 @@ impl PodSpec {
         }
         self.containers.iter().for_each(|container| add(&mut running, pick(&container.resources)));
         raise(&mut peak, running);
-        if let Some(whole) = &self.resources {
-            peak.extend(pick(whole).clone());
-        }
         peak
     }
 

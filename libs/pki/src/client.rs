@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{ResolvesClientCert, Resumption, WebPkiServerVerifier};
+use rustls::client::{ResolvesClientCert, Resumption, VerifierBuilderError, WebPkiServerVerifier, verify_server_name};
+use rustls::server::ParsedCertificate;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme, crypto};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, crypto};
+use x509_parser::parse_x509_certificate;
+use x509_parser::time::ASN1Time;
 
 use crate::reload::Reloading;
 use crate::{Error, KeyPair, PROVIDER, Pem};
@@ -34,10 +37,39 @@ pub fn client_config(
     protocol: Protocol,
 ) -> Result<Arc<ClientConfig>, Error> {
     let verifier = Reloading::new(vec![authorities.clone()], move || {
-        WebPkiServerVerifier::builder_with_provider(authorities.roots()?.into(), PROVIDER.clone())
-            .build()
-            .map_err(|error| authorities.invalid(error))
+        let checks = WebPkiServerVerifier::builder_with_provider(authorities.roots()?.into(), PROVIDER.clone());
+        Ok(Checks { chain: checks.build().map_err(|error| authorities.invalid(error))?, pinned: authorities.certificates()? })
     })?;
+    config(Verifier(Some(verifier)), credential, protocol)
+}
+
+/// Trusts servers that one of the system's authorities certified.
+pub fn public_client_config(credential: Option<KeyPair>, protocol: Protocol) -> Result<Arc<ClientConfig>, Error> {
+    let verifier = Reloading::new(Vec::new(), || {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        let chain = WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build();
+        let unusable = |error: VerifierBuilderError| Error::Content { origin: "the system's authorities".to_owned(), problem: error.to_string() };
+        Ok(Checks { chain: chain.map_err(unusable)?, pinned: Vec::new() })
+    })?;
+    config(Verifier(Some(verifier)), credential, protocol)
+}
+
+/// Encrypts, but trusts any server. It is for those who ask for just that.
+pub fn unverified_client_config(credential: Option<KeyPair>, protocol: Protocol) -> Result<Arc<ClientConfig>, Error> {
+    config(Verifier(None), credential, protocol)
+}
+
+struct Checks {
+    chain: Arc<WebPkiServerVerifier>,
+    /// A server may show one of the trusted certificates itself, as one that is self-signed does.
+    pinned: Vec<CertificateDer<'static>>,
+}
+
+#[derive(Debug)]
+struct Verifier(Option<Reloading<Checks>>);
+
+fn config(verifier: Verifier, credential: Option<KeyPair>, protocol: Protocol) -> Result<Arc<ClientConfig>, Error> {
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -62,7 +94,7 @@ impl ResolvesClientCert for Reloading<CertifiedKey> {
     }
 }
 
-impl ServerCertVerifier for Reloading<Arc<WebPkiServerVerifier>> {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -71,7 +103,13 @@ impl ServerCertVerifier for Reloading<Arc<WebPkiServerVerifier>> {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.current().verify_server_cert(leaf, intermediates, name, ocsp, now)
+        let Some(checks) = self.0.as_ref().map(Reloading::current) else { return Ok(ServerCertVerified::assertion()) };
+        let moment = ASN1Time::from_timestamp(now.as_secs() as i64).ok();
+        let is_current = || parse_x509_certificate(leaf).ok().zip(moment).is_some_and(|((_, it), now)| it.validity().is_valid_at(now));
+        if checks.pinned.contains(leaf) && is_current() {
+            return verify_server_name(&ParsedCertificate::try_from(leaf)?, name).map(|()| ServerCertVerified::assertion());
+        }
+        checks.chain.verify_server_cert(leaf, intermediates, name, ocsp, now)
     }
 
     fn verify_tls12_signature(

@@ -21,7 +21,7 @@ use std::sync::{Arc, LazyLock};
 use rustls::crypto::CryptoProvider;
 
 pub use authority::{Authority, Issued, Subject, generate_key};
-pub use client::{Protocol, client_config};
+pub use client::{Protocol, client_config, public_client_config, unverified_client_config};
 pub use identity::Identity;
 pub use pem::{KeyPair, Pem};
 pub use server::{ClientAuth, ServerTls};

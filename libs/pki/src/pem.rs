@@ -30,7 +30,7 @@ impl Pem {
         Self::File(path.into())
     }
 
-    pub(crate) fn read(&self) -> Result<Vec<u8>, Error> {
+    pub fn read(&self) -> Result<Vec<u8>, Error> {
         let text = match self {
             Self::File(path) => std::fs::read(path).map_err(|cause| Error::Read { path: path.clone(), cause })?,
             Self::Data(data) => data.clone(),
@@ -42,7 +42,7 @@ impl Pem {
         Error::Content { origin: format!("{self:?}"), problem: problem.to_string() }
     }
 
-    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
+    pub(crate) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&self.read()?).collect();
         match found {
             Ok(found) if found.is_empty() => Err(self.invalid("holds no PEM certificate")),

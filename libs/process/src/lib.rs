@@ -35,6 +35,7 @@ mod process;
 mod routes;
 mod telemetry;
 mod trace;
+mod upgrade;
 mod usage;
 
 pub use connector::Connector;
@@ -44,3 +45,4 @@ pub use process::{Process, run};
 pub use telemetry::{LogFormat, TelemetryArgs};
 pub use tokio_util::sync::CancellationToken;
 pub use trace::with_trace;
+pub use upgrade::join_if_upgraded;

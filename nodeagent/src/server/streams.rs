@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use axum::body::Body;
 use axum::extract::{Path, Request, State};
 use axum::response::Response;
-use http::{StatusCode, Uri};
+use http::Uri;
 use hyper_util::rt::TokioIo;
 use keelson_proto_cri as cri;
 use tokio::net::TcpStream;
@@ -87,14 +87,6 @@ async fn proxy(url: String, mut request: Request) -> Result<Response> {
     let mut onward = Request::builder().method(request.method()).uri(url.path()).body(Body::empty())?;
     *onward.headers_mut() = request.headers().clone();
     let mut response = sender.send_request(onward).await?;
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let ends = (hyper::upgrade::on(&mut request), hyper::upgrade::on(&mut response));
-        tokio::spawn(async move {
-            if let Ok((client, runtime)) = tokio::try_join!(ends.0, ends.1) {
-                let copied = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(runtime)).await;
-                tracing::debug!(?copied, "a stream has ended");
-            }
-        });
-    }
+    keelson_process::join_if_upgraded(hyper::upgrade::on(&mut request), &mut response);
     Ok(response.map(Body::new))
 }

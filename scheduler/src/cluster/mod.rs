@@ -1,14 +1,17 @@
 //! The scheduler's own view of the nodes, kept up to date one change at a time.
 
 mod amounts;
+mod census;
 pub(crate) mod pod;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use keelson_api::Selector;
 use keelson_api::core::{Node, Taint};
 
 pub use self::amounts::Amounts;
+use self::census::Census;
 pub use self::pod::{HostPort, PodInfo};
 
 #[derive(Debug, Default)]
@@ -30,6 +33,7 @@ pub struct NodeInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClusterEvent {
     NodeAdded,
+    NodeRemoved,
     NodeLabels,
     /// Its taints, or whether it is cordoned.
     NodeTaints,
@@ -37,6 +41,8 @@ pub enum ClusterEvent {
     /// A pod has left its node, or asks for other amounts there.
     RoomFreed,
     PodBound,
+    /// A pod on a node has other labels, or is now being deleted.
+    PodRelabelled,
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +53,7 @@ pub struct Cluster {
     absent: HashMap<String, NodeInfo>,
     /// Each pod's node, by the pod's UID.
     placements: HashMap<String, String>,
+    census: Census,
 }
 
 impl Cluster {
@@ -56,6 +63,11 @@ impl Cluster {
 
     pub fn node(&self, name: &str) -> Option<&NodeInfo> {
         self.positions.get(name).map(|position| &self.nodes[*position])
+    }
+
+    /// Where the matching pods are that are not being deleted, and how many. A node may come more than once.
+    pub fn count_pods(&self, namespace: &str, selector: &Selector) -> impl Iterator<Item = (&NodeInfo, usize)> {
+        self.census.count(namespace, selector).filter_map(|(node, count)| Some((self.node(node)?, count)))
     }
 
     pub(crate) fn apply_node(&mut self, node: &Node) -> Vec<ClusterEvent> {
@@ -73,7 +85,7 @@ impl Cluster {
             (assign(&mut info.unschedulable, &node.spec.unschedulable), ClusterEvent::NodeTaints),
             (assign(&mut info.allocatable, &Amounts::from(&node.status.allocatable)), ClusterEvent::NodeAllocatable),
         ];
-        changes.into_iter().filter_map(|(changed, event)| changed.then_some(event)).collect()
+        events(changes)
     }
 
     pub(crate) fn remove_node(&mut self, name: &str) {
@@ -87,17 +99,24 @@ impl Cluster {
         }
     }
 
-    /// Counts the pod against `node`, and nowhere else. Says whether that may have freed any room.
-    pub(crate) fn place(&mut self, pod: Arc<PodInfo>, node: &str) -> bool {
-        let before = self.remove_pod(pod.uid());
-        let freed = before.is_some_and(|(was, old)| was != node || old.requests != pod.requests);
+    /// Counts the pod against `node`, and nowhere else. Says how that differs from how it was counted before.
+    pub(crate) fn place(&mut self, pod: Arc<PodInfo>, node: &str) -> Vec<ClusterEvent> {
+        let new = &pod.pod.metadata;
+        let changes = self.remove_pod(pod.uid()).map(|(was, before)| {
+            let old = &before.pod.metadata;
+            [
+                (was != node || before.requests != pod.requests, ClusterEvent::RoomFreed),
+                (old.labels != new.labels || old.is_deleting() != new.is_deleting(), ClusterEvent::PodRelabelled),
+            ]
+        });
+        self.census.add(new, node);
         self.placements.insert(pod.uid().to_owned(), node.to_owned());
         let node = self.node_mut(node);
         node.requested.add(&pod.requests, 1);
         node.presumed.add(&pod.presumed, 1);
         node.host_ports.extend(pod.host_ports.iter().cloned());
         node.pods.insert(pod.uid().to_owned(), pod);
-        freed
+        events(changes.into_iter().flatten())
     }
 
     /// Returns where the pod was, and as what.
@@ -113,6 +132,7 @@ impl Cluster {
         if node.pods.is_empty() {
             self.absent.remove(&name);
         }
+        self.census.remove(&pod.pod.metadata, &name);
         Some((name, pod))
     }
 
@@ -122,6 +142,10 @@ impl Cluster {
             None => self.absent.entry(name.to_owned()).or_default(),
         }
     }
+}
+
+fn events(changes: impl IntoIterator<Item = (bool, ClusterEvent)>) -> Vec<ClusterEvent> {
+    changes.into_iter().filter_map(|(changed, event)| changed.then_some(event)).collect()
 }
 
 /// Says whether that changed anything.

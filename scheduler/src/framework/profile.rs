@@ -3,8 +3,8 @@
 use keelson_client::{Client, Recorder};
 
 use crate::plugins::{
-    DefaultBinder, NodeAffinity, NodePorts, NodeResourcesFit, NodeUnschedulable, PrioritySort, SchedulingGates,
-    TaintToleration, UnsupportedRules,
+    DefaultBinder, NodeAffinity, NodePorts, NodeResourcesFit, NodeUnschedulable, PodTopologySpread, PrioritySort,
+    SchedulingGates, TaintToleration, UnsupportedRules,
 };
 use crate::{ClusterEvent, Plugin, QueueSort};
 
@@ -43,6 +43,7 @@ impl Profile {
             .with_weight(NodeAffinity, 2)
             .with(NodePorts)
             .with(NodeResourcesFit)
+            .with_weight(PodTopologySpread, 2)
     }
 
     pub fn standard(context: &Context) -> Self {

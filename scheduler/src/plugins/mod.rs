@@ -5,6 +5,7 @@ mod node_affinity;
 mod ports;
 mod queueing;
 mod resources;
+mod spread;
 mod taints;
 mod unsupported;
 
@@ -13,5 +14,6 @@ pub use node_affinity::NodeAffinity;
 pub use ports::NodePorts;
 pub use queueing::{PrioritySort, SchedulingGates};
 pub use resources::NodeResourcesFit;
+pub use spread::PodTopologySpread;
 pub use taints::{NodeUnschedulable, TaintToleration};
 pub use unsupported::UnsupportedRules;

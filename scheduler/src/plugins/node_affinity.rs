@@ -8,19 +8,8 @@ pub struct NodeAffinity;
 
 impl Plugin for NodeAffinity {
     fn pre_filter<'a>(&'a self, pod: &'a PodInfo, _: &'a Cluster) -> Result<Option<Filter<'a>>, Refusal> {
-        let selector = &pod.pod.spec.node_selector;
-        let required =
-            stated(pod).and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
-        let terms: Option<Vec<Term>> =
-            required.map(|any| any.node_selector_terms.iter().filter_map(Term::new).collect());
-        if selector.is_empty() && terms.is_none() {
-            return Ok(None);
-        }
-        Ok(filter(move |node| {
-            let fits = selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-                && terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)));
-            Refusal::unless(fits, "node(s) didn't match Pod's node affinity/selector")
-        }))
+        let Some(admits) = required(pod) else { return Ok(None) };
+        Ok(filter(move |node| Refusal::unless(admits(node), "node(s) didn't match Pod's node affinity/selector")))
     }
 
     fn could_help(&self, event: ClusterEvent) -> bool {
@@ -38,6 +27,18 @@ impl Plugin for NodeAffinity {
     fn normalize(&self, scores: &mut [i64]) {
         scale_to_best(scores);
     }
+}
+
+/// The test of the pod's selector and required terms, if it has any.
+pub(super) fn required(pod: &PodInfo) -> Option<impl Fn(&NodeInfo) -> bool> {
+    let selector = &pod.pod.spec.node_selector;
+    let required =
+        stated(pod).and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
+    let terms: Option<Vec<Term>> = required.map(|any| any.node_selector_terms.iter().filter_map(Term::new).collect());
+    (!selector.is_empty() || terms.is_some()).then_some(move |node: &NodeInfo| {
+        selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+    })
 }
 
 fn stated(pod: &PodInfo) -> Option<&core::NodeAffinity> {

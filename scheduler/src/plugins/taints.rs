@@ -29,7 +29,7 @@ pub struct TaintToleration;
 
 impl Plugin for TaintToleration {
     fn pre_filter<'a>(&'a self, pod: &'a PodInfo, _: &'a Cluster) -> Result<Option<Filter<'a>>, Refusal> {
-        Ok(filter(|node| match untolerated(pod, node).find(|taint| taint.effect != PREFER) {
+        Ok(filter(|node| match forbidding(pod, node) {
             Some(Taint { key, value, .. }) => {
                 Err(Refusal::new(format!("node(s) had untolerated taint {{{key}: {value}}}")))
             }
@@ -51,6 +51,10 @@ impl Plugin for TaintToleration {
         scale_to_best(scores);
         scores.iter_mut().for_each(|score| *score = MAX_SCORE - *score);
     }
+}
+
+pub(super) fn forbidding<'a>(pod: &'a PodInfo, node: &'a NodeInfo) -> Option<&'a Taint> {
+    untolerated(pod, node).find(|taint| taint.effect != PREFER)
 }
 
 fn untolerated<'a>(pod: &'a PodInfo, node: &'a NodeInfo) -> impl Iterator<Item = &'a Taint> {

@@ -43,7 +43,6 @@ fn ignored(spec: &PodSpec) -> Vec<&'static str> {
     let rules = [
         (affinity.is_some_and(|affinity| is_stated(&affinity.pod_affinity)), "spec.affinity.podAffinity"),
         (affinity.is_some_and(|affinity| is_stated(&affinity.pod_anti_affinity)), "spec.affinity.podAntiAffinity"),
-        (!spec.topology_spread_constraints.is_empty(), "spec.topologySpreadConstraints"),
         (!spec.resource_claims.is_empty(), "spec.resourceClaims"),
         (claims, "the claims in spec.volumes"),
     ];
@@ -66,10 +65,10 @@ mod tests {
     fn names_each_rule_that_asks_for_something() {
         let spec = json!({
             "affinity": {"podAffinity": {}, "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}},
-            "topologySpreadConstraints": [{"maxSkew": 1}],
+            "resourceClaims": [{"name": "gpu"}],
             "volumes": [{"emptyDir": {}}],
         });
         let found = ignored(&PodSpec::from_value(&spec).unwrap());
-        assert_eq!(found, ["spec.affinity.podAntiAffinity", "spec.topologySpreadConstraints"]);
+        assert_eq!(found, ["spec.affinity.podAntiAffinity", "spec.resourceClaims"]);
     }
 }

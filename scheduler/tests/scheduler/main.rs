@@ -4,6 +4,7 @@ mod extension_points;
 mod property;
 mod queues;
 mod rules;
+mod spread;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -3,8 +3,12 @@
 mod config;
 mod event;
 mod lease;
+mod limit_range;
 mod namespace;
 mod node;
+mod priority_class;
+mod quota;
+mod runtime_class;
 mod service_account;
 
 use std::sync::Arc;
@@ -17,8 +21,12 @@ pub(crate) fn kinds() -> Vec<Arc<dyn Kind>> {
         erase::<config::Secrets>(),
         erase::<event::Events>(),
         erase::<lease::Leases>(),
+        erase::<limit_range::LimitRanges>(),
         erase::<namespace::Namespaces>(),
         erase::<node::Nodes>(),
+        erase::<priority_class::PriorityClasses>(),
+        erase::<quota::ResourceQuotas>(),
+        erase::<runtime_class::RuntimeClasses>(),
         erase::<service_account::ServiceAccounts>(),
     ]
 }

@@ -5,7 +5,7 @@ use keelson_api::names;
 use keelson_api::networking::{IPAddress, ServiceCIDR};
 use serde_json::Value;
 
-use super::address;
+use crate::address;
 use crate::table::{AGE, Column, NAME, age, cells};
 use crate::{At, Info, Part, Strategy};
 

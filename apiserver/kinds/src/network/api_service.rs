@@ -5,7 +5,6 @@ use keelson_api::apiregistration::{APIService, APIServiceCondition, APIServiceSp
 use keelson_api::{Time, names};
 use serde_json::Value;
 
-use super::address;
 use crate::table::{AGE, Column, NAME, age, cells};
 use crate::{At, Info, Part, Strategy, metadata};
 
@@ -18,6 +17,7 @@ impl Strategy for APIServices {
         folder: Some("apiregistration.k8s.io/apiservices"),
         parts: &[Part::Status],
         update_needs_version: true,
+        stored_as_json: true,
         ..Info::PLAIN
     };
     const NAME_RULE: fn(&str) -> Result<(), String> = names::path_segment;
@@ -88,7 +88,7 @@ fn validate_spec(spec: &APIServiceSpec, at: At<'_>) {
         at.field("group").required("only v1 may have no group");
     }
     at.field("group").follows_if_set(&spec.group, names::dns_subdomain);
-    at.field("version").follows(&spec.version, address::letter_label);
+    at.field("version").follows(&spec.version, names::letter_label);
     at.field("groupPriorityMinimum").within(spec.group_priority_minimum, 1, 20_000);
     at.field("versionPriority").within(spec.version_priority, 1, 1000);
 

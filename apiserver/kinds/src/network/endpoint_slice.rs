@@ -7,8 +7,9 @@ use keelson_api::discovery::{Endpoint, EndpointPort, EndpointSlice};
 use keelson_api::names::{self, Verdict};
 use serde_json::Value;
 
-use super::{PROTOCOLS, address, first_few};
+use super::{PROTOCOLS , first_few};
 use crate::table::{AGE, Column, NAME, age, cells};
+use crate::address;
 use crate::{At, Info, Part, Strategy};
 
 const MAX_ENDPOINTS: usize = 1000;

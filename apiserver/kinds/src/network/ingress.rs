@@ -7,7 +7,7 @@ use keelson_api::names::{self, Verdict};
 use keelson_api::networking::{HTTPIngressPath, Ingress, IngressBackend, IngressRule, IngressStatus};
 use serde_json::Value;
 
-use super::address;
+use crate::address;
 use crate::table::{AGE, Column, NAME, age, cells};
 use crate::{At, Info, Part, Strategy};
 
@@ -132,7 +132,7 @@ fn validate_path(route: &HTTPIngressPath, at: At<'_>) {
 fn validate_backend(backend: &IngressBackend, at: At<'_>) {
     match (&backend.service, &backend.resource) {
         (Some(service), None) => {
-            at.field("service.name").present_and_follows(&service.name, address::letter_label);
+            at.field("service.name").present_and_follows(&service.name, names::letter_label);
             match (service.port.name.as_str(), service.port.number) {
                 ("", 0) => at.required("needs a port's name or number"),
                 ("", number) => at.field("service.port.number").within(number, 1, 65535),

@@ -1,6 +1,5 @@
-//! The kinds that say where traffic goes, but for Services.
+//! The kinds that say where traffic goes.
 
-pub(crate) mod address;
 mod allocation;
 mod api_service;
 mod endpoint_slice;
@@ -25,6 +24,7 @@ pub(crate) fn kinds() -> Vec<Arc<dyn Kind>> {
         erase::<ingress::Ingresses>(),
         erase::<ingress_class::IngressClasses>(),
         erase::<network_policy::NetworkPolicies>(),
+        erase::<crate::service::Services>(),
     ]
 }
 

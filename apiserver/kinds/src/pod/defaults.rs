@@ -5,6 +5,7 @@ use std::any::Any;
 use keelson_api::core::*;
 use keelson_api::reflect::{self, Slot, Struct, View};
 
+use crate::resources::is_huge_pages;
 use crate::strategy::or;
 
 /// Files are `rw-r--r--`.
@@ -23,7 +24,50 @@ pub(super) fn fill_pod_defaults(Pod { spec, status, .. }: &mut Pod) {
             port.host_port = port.container_port;
         }
     }
+    fill_pod_resources(spec);
     reconcile_first(&mut status.pod_ip, &mut status.pod_ips, |address| &mut address.ip);
+}
+
+/// A pod that has limits of its own asks for what its containers ask for, or else for its limits.
+fn fill_pod_resources(spec: &mut PodSpec) {
+    let Some(mut own) = spec.resources.take() else { return };
+    let (requests, limits) = (spec.containers_peak(|all| &all.requests), spec.containers_peak(|all| &all.limits));
+    if !own.limits.is_empty() || !own.requests.is_empty() {
+        for (name, limit) in limits.into_iter().filter(|(name, _)| is_huge_pages(name) && !own.requests.contains_key(name)) {
+            own.limits.entry(name).or_insert(limit);
+        }
+    }
+    if !own.limits.is_empty() {
+        let elastic = requests.into_iter().filter(|(name, _)| !is_huge_pages(name));
+        for (name, amount) in elastic.chain(own.limits.clone()).filter(|(name, _)| super::amounts::is_shared(name)) {
+            own.requests.entry(name).or_insert(amount);
+        }
+    }
+    spec.resources = Some(own);
+}
+
+/// Drops the fields of features that are off by default in 1.34, unless a server with them on has stored some.
+pub(crate) fn drop_disabled(spec: &mut PodSpec, old: Option<&PodSpec>) {
+    fn strip(spec: &mut PodSpec) -> bool {
+        let mut had_any = spec.hostname_override.take().is_some();
+        for volume in &mut spec.volumes {
+            had_any |= volume.image.take().is_some();
+            for source in volume.projected.iter_mut().flat_map(|projected| &mut projected.sources) {
+                had_any |= source.cluster_trust_bundle.take().is_some() | source.pod_certificate.take().is_some();
+            }
+        }
+        for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
+            had_any |= !std::mem::take(&mut container.restart_policy_rules).is_empty();
+            had_any |= container.lifecycle.as_mut().is_some_and(|hooks| hooks.stop_signal.take().is_some());
+            for source in container.env.iter_mut().filter_map(|variable| variable.value_from.as_mut()) {
+                had_any |= source.file_key_ref.take().is_some();
+            }
+        }
+        had_any
+    }
+    if !old.is_some_and(|old| strip(&mut old.clone())) {
+        strip(spec);
+    }
 }
 
 /// Keeps an older single field and its newer list in step. Where they disagree, an older client has written.
@@ -51,7 +95,13 @@ pub(crate) fn fill_template_defaults(spec: &mut PodSpec) {
         Some(..0) => 1,
         Some(seconds) => seconds,
     });
-    reflect::visit_structs(spec, &mut |part| {
+    spec.overhead.values_mut().for_each(|amount| *amount = amount.round_up_to_milli());
+    fill_part_defaults(spec);
+}
+
+/// The defaults of every struct within `whole`.
+pub(crate) fn fill_part_defaults(whole: &mut dyn Struct) {
+    reflect::visit_structs(whole, &mut |part| {
         fill_from_schema(part);
         fill_part(part);
     });
@@ -86,7 +136,7 @@ fn fill_part(part: &mut dyn Any) {
             or(&mut container.termination_message_path, "/dev/termination-log");
             or(&mut container.termination_message_policy, "File");
         };
-        ResourceRequirements => |resources| {
+        ResourceRequirements, VolumeResourceRequirements => |resources| {
             let amounts = resources.limits.values_mut().chain(resources.requests.values_mut());
             amounts.for_each(|amount| *amount = amount.round_up_to_milli());
         };
@@ -102,9 +152,11 @@ fn fill_part(part: &mut dyn Any) {
         };
         GRPCAction => |call| call.service.get_or_insert_default();
         ObjectFieldSelector => |selector| or(&mut selector.api_version, "v1");
-        Volume => |volume| if super::chosen(volume).is_empty() {
+        Volume => |volume| if super::chosen(volume).next().is_none() {
             volume.empty_dir = Some(Box::default());
         };
+        AzureDiskVolumeSource => |disk| disk.read_only.get_or_insert(false);
+        PersistentVolumeSpec => |volume| crate::resources::round_up(&mut volume.capacity);
         HostPathVolumeSource => |source| source.r#type.get_or_insert_default();
         SecretVolumeSource, ConfigMapVolumeSource, DownwardAPIVolumeSource, ProjectedVolumeSource => |source| {
             source.default_mode.get_or_insert(FILE_MODE)
@@ -118,8 +170,14 @@ fn fill_part(part: &mut dyn Any) {
 fn pull_policy(image: &str) -> &'static str {
     let (name, digest) = image.split_once('@').map_or((image, None), |(name, digest)| (name, Some(digest)));
     let tag = name.rsplit('/').next().and_then(|last| last.split_once(':')).map(|(_, tag)| tag);
+    let repository = name.strip_suffix(tag.unwrap_or_default()).unwrap_or(name).trim_end_matches(':');
+    let is_step = |step: &str| {
+        step.trim_matches(['.', '_', '-']) == step
+            && !step.is_empty()
+            && step.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-' | b':'))
+    };
     match (tag, digest) {
-        (Some("latest"), _) | (None, None) if !image.is_empty() => "Always",
+        (Some("latest"), _) | (None, None) if repository.len() < 240 && repository.split('/').all(is_step) => "Always",
         _ => "IfNotPresent",
     }
 }

@@ -1,26 +1,35 @@
 //! Pods, and the templates that workloads make them from.
 
+mod amounts;
 mod container;
 mod defaults;
 mod environment;
+mod mounts;
 mod placement;
+mod probe;
 mod row;
 mod security;
+pub(crate) mod source;
 mod spec;
+mod status;
 mod update;
 mod volume;
-
-use std::net::IpAddr;
+mod warnings;
+mod windows;
 
 use jiff::Timestamp;
 use keelson_api::Time;
 use keelson_api::core::{Pod, PodCondition, PodStatus, PodTemplateSpec};
+use keelson_api::meta::ObjectMeta;
 use keelson_api::reflect::{Struct, View};
 use serde_json::Value;
 
-pub(crate) use defaults::{fill_template_defaults, reconcile_first};
+pub(crate) use defaults::{drop_disabled, fill_part_defaults, fill_template_defaults, reconcile_first};
+pub(crate) use placement::{node_selector, toleration};
+pub(crate) use probe::validate_port;
+pub(crate) use update::copy_node_choice;
+pub(crate) use warnings::{label_successor, label_warning, name_warning, warnings};
 
-use crate::strategy::or;
 use crate::table::Column;
 use crate::{At, Info, Part, Strategy, metadata};
 
@@ -31,7 +40,7 @@ impl Strategy for Pods {
     const INFO: Info = Info {
         short_names: &["po"],
         categories: &["all"],
-        parts: &[Part::Status],
+        parts: &[Part::Status, Part::Resize, Part::EphemeralContainers],
         fields: &[
             "spec.nodeName",
             "spec.restartPolicy",
@@ -53,6 +62,9 @@ impl Strategy for Pods {
     }
 
     fn prepare_create(pod: &mut Pod) {
+        drop_disabled(&mut pod.spec, None);
+        placement::bind_label_keys(pod);
+        security::adopt_app_armor_annotations(pod);
         let qos_class = pod.spec.qos().as_str().to_owned();
         pod.status = PodStatus { phase: "Pending".to_owned(), qos_class, ..PodStatus::default() };
         if !pod.spec.scheduling_gates.is_empty() {
@@ -68,13 +80,12 @@ impl Strategy for Pods {
     }
 
     fn prepare_update(pod: &mut Pod, old: &Pod, part: Part) {
-        if part != Part::Status {
-            pod.status = old.status.clone();
-            return;
+        match part {
+            Part::Status => status::prepare(pod, old),
+            Part::Resize | Part::EphemeralContainers => update::keep_all_but(part, pod, old),
+            _ => pod.status = old.status.clone(),
         }
-        pod.spec = old.spec.clone();
-        pod.metadata.owner_references = old.metadata.owner_references.clone();
-        or(&mut pod.status.qos_class, &old.status.qos_class);
+        drop_disabled(&mut pod.spec, Some(&old.spec));
     }
 
     fn is_new_generation(pod: &Pod, old: &Pod) -> bool {
@@ -82,31 +93,29 @@ impl Strategy for Pods {
     }
 
     fn validate(pod: &Pod, at: At<'_>) {
-        let at = at.field("spec");
-        spec::validate(&pod.spec, at);
-        for (field, containers) in [("containers", &pod.spec.containers), ("initContainers", &pod.spec.init_containers)]
-        {
-            at.field(field).each(containers, |container, at| {
-                if container.image != container.image.trim() {
-                    at.field("image").invalid(&container.image, "must not have leading or trailing whitespace");
-                }
-            });
-        }
+        validate_whole(pod, at);
+        at.forbid_set(&[("spec.ephemeralContainers", !pod.spec.ephemeral_containers.is_empty())], "cannot be set on create");
         if !pod.spec.node_name.is_empty() && !pod.spec.scheduling_gates.is_empty() {
-            at.field("nodeName").forbidden("cannot be set until all schedulingGates have been cleared");
+            at.field("spec.nodeName").forbidden("cannot be set until all schedulingGates have been cleared");
         }
     }
 
-    fn validate_update(pod: &Pod, old: &Pod, at: At<'_>) {
-        update::validate(&pod.spec, &old.spec, at.field("spec"));
+    fn validate_change(pod: &Pod, old: &Pod, part: Part, at: At<'_>) {
+        if part == Part::Status {
+            return status::validate(pod, old, at.field("status"));
+        }
+        validate_whole(pod, at);
+        match part {
+            Part::Resize => update::validate_resize(&pod.spec, old, at),
+            Part::EphemeralContainers => update::validate_ephemeral(&pod.spec, &old.spec, at.field("spec")),
+            _ => update::validate(&pod.spec, &old.spec, at.field("spec")),
+        }
     }
 
-    fn validate_status(pod: &Pod, old: &Pod, at: At<'_>) {
-        let at = at.field("status");
-        at.field("qosClass").immutable(&pod.status.qos_class, &old.status.qos_class);
-        at.field("observedGeneration").not_negative(pod.status.observed_generation);
-        at.field("podIPs").each(&pod.status.pod_ips, |address, at| at.follows(&address.ip, ip_address));
-        at.field("hostIPs").each(&pod.status.host_ips, |address, at| at.follows(&address.ip, ip_address));
+    /// Little in a pod can change, so it hears of its oddities once.
+    fn warnings(pod: &Pod, old: Option<&Pod>) -> Vec<String> {
+        let all = || name_warning(&pod.metadata).into_iter().chain(warnings(&pod.metadata, &pod.spec, "")).collect();
+        if old.is_none() { all() } else { Vec::new() }
     }
 
     /// Nothing needs to stop in a pod that has no node, or has finished.
@@ -127,35 +136,59 @@ impl Strategy for Pods {
     }
 }
 
-pub(crate) fn validate_template(template: &PodTemplateSpec, at: At<'_>) {
-    metadata::labels(&template.metadata.labels, at.field("labels"));
-    metadata::annotations(&template.metadata.annotations, at.field("annotations"));
-    spec::validate(&template.spec, at.field("spec"));
+fn validate_whole(Pod { metadata, spec, .. }: &Pod, at: At<'_>) {
+    validate_annotations(metadata, &spec.node_name, at.field("metadata.annotations"));
+    let at = at.field("spec");
+    spec::validate(spec, &metadata.name, at);
+    // A template may leave these to whatever makes pods of it.
+    for (field, containers) in [("containers", &spec.containers), ("initContainers", &spec.init_containers)] {
+        at.field(field).each(containers, |container, at| {
+            if container.image != container.image.trim() {
+                at.field("image").invalid(&container.image, "must not have leading or trailing whitespace");
+            }
+        });
+    }
+    at.field("volumes").each(&spec.volumes, |volume, at| {
+        at.field("projected.sources").each(volume.projected.as_ref().map_or(&[][..], |all| &all.sources), |source, at| {
+            let lacks_account = source.service_account_token.is_some() && spec.service_account_name.is_empty();
+            at.forbid_set(&[("serviceAccountToken", lacks_account)], "needs serviceAccountName");
+        });
+    });
 }
 
-fn ip_address(text: &str) -> Result<(), String> {
-    text.parse::<IpAddr>().map(drop).map_err(|_| "must be a valid IP address, such as 10.9.8.7".to_owned())
+pub(crate) fn validate_template(PodTemplateSpec { metadata: own, spec }: &PodTemplateSpec, at: At<'_>) {
+    metadata::labels(&own.labels, at.field("labels"));
+    metadata::annotations(&own.annotations, at.field("annotations"));
+    validate_annotations(own, &spec.node_name, at.field("annotations"));
+    spec::validate(spec, "", at.field("spec"));
+    at.forbid_set(&[("spec.ephemeralContainers", !spec.ephemeral_containers.is_empty())], "not allowed in a template");
 }
 
-/// The alternatives that are set, in a struct whose optional struct fields exclude one another.
-fn chosen(union: &dyn Struct) -> Vec<&'static str> {
-    let fields = union.describe().fields.iter().enumerate();
-    let set = fields.filter(|(index, field)| field.optional && matches!(union.field(*index).view(), View::Struct(_)));
-    set.map(|(_, field)| field.name).collect()
-}
-
-/// Checks that such a struct has exactly one alternative set.
-fn exactly_one(union: &dyn Struct, what: &str, at: At<'_>) {
-    match chosen(union).as_slice() {
-        [] => at.required(&format!("must specify a {what}")),
-        [_, extra @ ..] => {
-            extra.iter().for_each(|name| at.field(name).forbidden(&format!("may not specify more than 1 {what}")))
+fn validate_annotations(metadata: &ObjectMeta, node: &str, at: At<'_>) {
+    for (key, value) in &metadata.annotations {
+        match key.as_str() {
+            "kubernetes.io/config.mirror" if node.is_empty() => at.key(key).invalid(value, "needs spec.nodeName"),
+            "controller.kubernetes.io/pod-deletion-cost"
+                if !value.parse::<i32>().is_ok_and(|cost| cost.to_string() == *value) =>
+            {
+                at.key(key).invalid(value, "must be a 32-bit integer");
+            }
+            _ => {}
         }
     }
 }
 
+/// The alternatives that are set, in a struct whose optional struct fields exclude one another.
+pub(crate) fn chosen(union: &dyn Struct) -> impl Iterator<Item = (&'static str, &dyn Struct)> {
+    let fields = union.describe().fields.iter().enumerate().filter(|(_, field)| field.optional);
+    fields.filter_map(|(index, field)| match union.field(index).view() {
+        View::Struct(inner) => Some((field.name, inner)),
+        _ => None,
+    })
+}
+
 /// Checks each text field of `value` whose schema lists its values.
-fn enumerations(value: &dyn Struct, at: At<'_>) {
+pub(crate) fn enumerations(value: &dyn Struct, at: At<'_>) {
     for (index, field) in value.describe().fields.iter().enumerate().filter(|(_, field)| !field.values.is_empty()) {
         if let View::String(text) = value.field(index).view()
             && (field.optional || !text.is_empty())
@@ -164,3 +197,6 @@ fn enumerations(value: &dyn Struct, at: At<'_>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,21 +2,21 @@
 
 use std::collections::HashSet;
 
-use keelson_api::core::PodSpec;
-use keelson_api::names;
+use keelson_api::core::{Container, EphemeralContainer, PodSpec};
+use keelson_api::{Message, names};
 
-use super::{container, enumerations, ip_address, placement, security, volume};
+use super::container::Setting;
+use super::{amounts, container, enumerations, placement, probe, security, volume, windows};
+use crate::address::lenient_ip;
 use crate::{At, metadata};
 
-pub(super) fn validate(spec: &PodSpec, at: At<'_>) {
+/// A template has no `pod_name`.
+pub(super) fn validate(spec: &PodSpec, pod_name: &str, at: At<'_>) {
     enumerations(spec, at);
-    let mut volumes = HashSet::new();
-    at.field("volumes").each(&spec.volumes, |one, at| {
-        at.field("name").present_and_follows(&one.name, names::dns_label);
-        at.field("name").unique(&one.name, &mut volumes);
-        volume::validate(one, at);
-    });
-    validate_containers(spec, at);
+    let volumes = volume::validate_all(&spec.volumes, pod_name, at.field("volumes"));
+    validate_containers(Setting { pod: spec, volumes: &volumes }, at);
+    amounts::validate_pod(spec, at);
+    windows::validate(spec, at);
     validate_dns(spec, at);
     placement::validate(spec, at);
     security::validate_pod(spec, at);
@@ -31,12 +31,6 @@ pub(super) fn validate(spec: &PodSpec, at: At<'_>) {
     if let Some(seconds) = spec.active_deadline_seconds {
         at.field("activeDeadlineSeconds").within(seconds, 1, i32::MAX.into());
     }
-    if let Some(os) = &spec.os {
-        at.field("os").one_of(&os.name, &["linux", "windows"]);
-    }
-    if let Some(resources) = &spec.resources {
-        container::validate_resources(resources, at.field("resources"));
-    }
     at.field("readinessGates").each(&spec.readiness_gates, |gate, at| {
         at.field("conditionType").follows(&gate.condition_type, names::qualified_name);
     });
@@ -47,42 +41,61 @@ pub(super) fn validate(spec: &PodSpec, at: At<'_>) {
     });
 }
 
-fn validate_containers(spec: &PodSpec, at: At<'_>) {
+fn validate_containers(setting: Setting<'_>, at: At<'_>) {
+    let spec = setting.pod;
     if spec.containers.is_empty() {
         at.field("containers").required("");
-    }
-    if !spec.ephemeral_containers.is_empty() {
-        at.field("ephemeralContainers").forbidden("cannot be set here");
     }
     let (mut names, mut host_ports) = (HashSet::new(), HashSet::new());
     at.field("containers").each(&spec.containers, |one, at| {
         at.field("name").unique(&one.name, &mut names);
-        container::validate(one, spec, at);
+        container::validate(one, setting, at);
+        container::claim_host_ports(one, &mut host_ports, at);
+        probe::validate_all(one, spec, at);
+        at.forbid_set(&[("restartPolicy", one.restart_policy.is_some())], "may not be set for non-init containers");
         at.field("ports").each(&one.ports, |port, at| {
-            if port.host_port != 0 {
-                at.field("hostPort")
-                    .unique(format!("{}/{}/{}", port.protocol, port.host_ip, port.host_port), &mut host_ports);
+            if spec.host_network && ![0, port.container_port].contains(&port.host_port) {
+                at.field("hostPort").invalid(port.host_port, "must match `containerPort` when `hostNetwork` is true");
             }
         });
-        if one.restart_policy.is_some() {
-            at.field("restartPolicy").forbidden("may not be set for non-init containers");
-        }
     });
     at.field("initContainers").each(&spec.init_containers, |one, at| {
         at.field("name").unique(&one.name, &mut names);
-        container::validate(one, spec, at);
-        if let Some(policy) = &one.restart_policy {
-            return at.field("restartPolicy").one_of(policy, &["Always"]);
+        container::validate(one, setting, at);
+        container::claim_host_ports(one, &mut HashSet::new(), at);
+        one.restart_policy.iter().for_each(|policy| at.field("restartPolicy").one_of(policy, &["Always"]));
+        if one.is_sidecar() {
+            return probe::validate_all(one, spec, at);
         }
-        let for_lasting = [
-            ("lifecycle", one.lifecycle.is_some()),
-            ("livenessProbe", one.liveness_probe.is_some()),
-            ("readinessProbe", one.readiness_probe.is_some()),
-            ("startupProbe", one.startup_probe.is_some()),
-        ];
-        for (field, _) in for_lasting.iter().filter(|(_, is_set)| *is_set) {
-            at.field(field).forbidden("may not be set for init containers without restartPolicy=Always");
+        at.forbid_set(&probe::stated(one), "may not be set for init containers without restartPolicy=Always");
+        if !one.resize_policy.is_empty() {
+            at.field("resizePolicy").invalid(&one.resize_policy, "must not be set for non-sidecar init containers");
         }
+    });
+    at.field("ephemeralContainers").each(&spec.ephemeral_containers, |one, at| {
+        at.field("name").unique(&one.name, &mut names);
+        validate_ephemeral(one, setting, at);
+    });
+}
+
+/// It gets no resources, and nothing waits for it.
+fn validate_ephemeral(ephemeral: &EphemeralContainer, setting: Setting<'_>, at: At<'_>) {
+    let (one, target) = (Container::from_value(&ephemeral.to_value()).unwrap_or_default(), &ephemeral.target_container_name);
+    container::validate(&one, setting, at);
+    if !target.is_empty() && setting.pod.all_containers().all(|other| other.name != *target) {
+        at.field("targetContainerName").not_found(target);
+    }
+    let detail = "cannot be set for an Ephemeral Container";
+    at.forbid_set(&probe::stated(&one), detail);
+    let others = [
+        ("ports", !one.ports.is_empty()),
+        ("resources", one.resources != Default::default()),
+        ("resizePolicy", !one.resize_policy.is_empty()),
+        ("restartPolicy", one.restart_policy.is_some()),
+    ];
+    at.forbid_set(&others, detail);
+    at.field("volumeMounts").each(&one.volume_mounts, |mount, at| {
+        at.forbid_set(&[("subPath", !mount.sub_path.is_empty()), ("subPathExpr", !mount.sub_path_expr.is_empty())], detail);
     });
 }
 
@@ -90,7 +103,7 @@ fn validate_dns(spec: &PodSpec, at: At<'_>) {
     at.field("hostname").follows_if_set(&spec.hostname, names::dns_label);
     at.field("subdomain").follows_if_set(&spec.subdomain, names::dns_label);
     at.field("hostAliases").each(&spec.host_aliases, |alias, at| {
-        at.field("ip").follows(&alias.ip, ip_address);
+        at.field("ip").follows(&alias.ip, lenient_ip);
         at.field("hostnames").each(&alias.hostnames, |name, at| at.follows(name, names::dns_subdomain));
     });
 
@@ -109,12 +122,17 @@ fn validate_dns(spec: &PodSpec, at: At<'_>) {
             at.field(field).invalid(values, &format!("must not have more than {most} entries"));
         }
     }
-    at.field("nameservers").each(&config.nameservers, |server, at| at.follows(server, ip_address));
+    if config.searches.join(" ").len() > 2048 {
+        at.field("searches").invalid(&config.searches, "must not have more than 2048 characters in all");
+    }
+    at.field("nameservers").each(&config.nameservers, |server, at| at.follows(server, lenient_ip));
     at.field("searches").each(&config.searches, |domain, at| at.follows(domain, search_domain));
     at.field("options").each(&config.options, |option, at| _ = at.present(&option.name));
 }
 
-/// A subdomain that may hold underscores and end in a dot, or the root.
+/// A subdomain whose labels may hold underscores and start with one, and which may end in a dot; or the root.
 fn search_domain(text: &str) -> Result<(), String> {
-    if text == "." { Ok(()) } else { names::dns_subdomain(&text.strip_suffix('.').unwrap_or(text).replace('_', "a")) }
+    let labels = text.strip_suffix('.').unwrap_or(text).split('.');
+    let plain: Vec<_> = labels.map(|label| label.strip_prefix('_').unwrap_or(label).replace('_', "-")).collect();
+    if text == "." { Ok(()) } else { names::dns_subdomain(&plain.join(".")) }
 }

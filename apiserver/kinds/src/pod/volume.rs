@@ -1,54 +1,90 @@
 //! Validation of a pod's volumes.
 
-use keelson_api::core::{DownwardAPIVolumeFile, KeyToPath, Volume, VolumeProjection};
+use std::collections::{HashMap, HashSet};
 
-use super::{chosen, enumerations, environment, exactly_one};
-use crate::At;
+use keelson_api::core::*;
+use keelson_api::meta::ObjectMeta;
+use keelson_api::reflect::Struct;
+use keelson_api::names;
+
+use super::{chosen, environment, source};
+use crate::storage::claim;
+use crate::{At, metadata};
 
 const FIELDS: &[&str] =
     &["metadata.annotations", "metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid"];
+/// Of several sources, the first of these counts.
+const SOURCES: &str = "emptyDir hostPath gitRepo gcePersistentDisk awsElasticBlockStore secret nfs iscsi glusterfs \
+                       flocker persistentVolumeClaim rbd cinder cephfs quobyte downwardAPI fc flexVolume configMap \
+                       azureFile vsphereVolume photonPersistentDisk portworxVolume azureDisk storageos projected \
+                       scaleIO csi ephemeral image";
 
-pub(super) fn validate(volume: &Volume, at: At<'_>) {
-    exactly_one(volume, "volume type", at);
-    if volume.empty_dir.as_ref().and_then(|folder| folder.size_limit).is_some_and(|limit| limit.is_negative()) {
-        at.field("emptyDir.sizeLimit").forbidden("may not be negative");
-    }
-    if let (Some(source), at) = (&volume.host_path, at.field("hostPath")) {
-        at.field("path").present_and_follows(&source.path, never_climbs);
-        enumerations(&**source, at);
-    }
-    if let (Some(source), at) = (&volume.secret, at.field("secret")) {
-        at.field("secretName").present(&source.secret_name);
-        validate_mode(source.default_mode, at.field("defaultMode"));
-        validate_keys(&source.items, at);
-    }
-    if let (Some(source), at) = (&volume.config_map, at.field("configMap")) {
-        at.field("name").present(&source.name);
-        validate_mode(source.default_mode, at.field("defaultMode"));
-        validate_keys(&source.items, at);
-    }
-    if let (Some(source), at) = (&volume.downward_api, at.field("downwardAPI")) {
-        validate_mode(source.default_mode, at.field("defaultMode"));
-        source.items.iter().for_each(|file| validate_downward(file, at));
-    }
-    if let (Some(source), at) = (&volume.projected, at.field("projected")) {
-        validate_mode(source.default_mode, at.field("defaultMode"));
-        at.field("sources").each(&source.sources, validate_projection);
-    }
-    if let Some(source) = &volume.persistent_volume_claim {
-        at.field("persistentVolumeClaim.claimName").present(&source.claim_name);
-    }
-    if let Some(source) = &volume.csi {
-        at.field("csi.driver").present(&source.driver);
-    }
-    if let Some(source) = &volume.nfs {
-        at.field("nfs.server").present(&source.server);
-        at.field("nfs.path").present(&source.path);
+/// Returns those that are valid.
+pub(super) fn validate_all<'a>(volumes: &'a [Volume], pod_name: &str, at: At<'_>) -> HashMap<&'a str, &'a Volume> {
+    let claim_of = |volume: &Volume| volume.ephemeral.as_ref().filter(|_| !pod_name.is_empty()).map(|_| format!("{pod_name}-{}", volume.name));
+    let (mut valid, own_claims) = (HashMap::new(), volumes.iter().filter_map(claim_of).collect::<HashSet<_>>());
+    at.each(volumes, |volume, at| {
+        let before = at.fault_count();
+        source::validate_one(volume, SOURCES, at, |source, at| validate_source(source, &volume.name, at));
+        at.field("name").present_and_follows(&volume.name, names::dns_label);
+        claim_of(volume).iter().for_each(|claim| at.field("name").follows(claim, names::dns_subdomain));
+        if valid.contains_key(volume.name.as_str()) {
+            at.field("name").duplicate(&volume.name);
+        }
+        if at.fault_count() == before {
+            valid.insert(volume.name.as_str(), volume);
+        }
+        if let Some(source) = volume.persistent_volume_claim.as_ref().filter(|one| own_claims.contains(&one.claim_name)) {
+            at.field("persistentVolumeClaim.claimName").invalid(&source.claim_name, "is the claim of an ephemeral volume");
+        }
+    });
+    valid
+}
+
+fn validate_source(source: &dyn Struct, volume: &str, at: At<'_>) {
+    source::validate(source, volume, at);
+    source::by_type! { source;
+        folder: EmptyDirVolumeSource => {
+            at.forbid_set(&[("sizeLimit", folder.size_limit.is_some_and(|limit| limit.is_negative()))], "may not be negative");
+        },
+        secret: SecretVolumeSource => _ = at.field("secretName").present(&secret.secret_name),
+        map: ConfigMapVolumeSource => _ = at.field("name").present(&map.name),
+        keyed: SecretVolumeSource | ConfigMapVolumeSource => validate_keys(&keyed.items, at),
+        files: SecretVolumeSource | ConfigMapVolumeSource | DownwardAPIVolumeSource | ProjectedVolumeSource => {
+            validate_mode(files.default_mode, at.field("defaultMode"));
+        },
+        downward: DownwardAPIVolumeSource => downward.items.iter().for_each(|file| validate_downward(file, at)),
+        projected: ProjectedVolumeSource => {
+            let mut paths = HashSet::new();
+            at.field("sources").each(&projected.sources, |source, item| {
+                validate_projection(source, at, item);
+                for path in paths_of(source).filter(|path| !path.is_empty() && !paths.insert(*path)) {
+                    at.invalid(path, "conflicting duplicate paths");
+                }
+            });
+        },
+        ephemeral: EphemeralVolumeSource => validate_claim(ephemeral.volume_claim_template.as_deref(), at.field("volumeClaimTemplate")),
     }
 }
 
-fn validate_projection(source: &VolumeProjection, at: At<'_>) {
-    if chosen(source).len() > 1 {
+fn validate_claim(template: Option<&PersistentVolumeClaimTemplate>, at: At<'_>) {
+    let Some(PersistentVolumeClaimTemplate { metadata: own, spec }) = template else { return at.required("") };
+    claim::validate_spec(spec, at.field("spec"));
+    let at = at.field("metadata");
+    metadata::labels(&own.labels, at.field("labels"));
+    metadata::annotations(&own.annotations, at.field("annotations"));
+    let rest = keelson_api::json::to_value(&ObjectMeta { labels: [].into(), annotations: [].into(), ..own.clone() });
+    rest.as_object().into_iter().flatten().for_each(|(field, _)| at.field(field).forbidden("cannot be set"));
+}
+
+fn paths_of(source: &VolumeProjection) -> impl Iterator<Item = &String> {
+    let keys = source.secret.iter().flat_map(|one| &one.items).chain(source.config_map.iter().flat_map(|one| &one.items));
+    let files = source.downward_api.iter().flat_map(|one| &one.items);
+    keys.map(|key| &key.path).chain(files.map(|file| &file.path))
+}
+
+fn validate_projection(source: &VolumeProjection, volume: At<'_>, at: At<'_>) {
+    if chosen(source).count() > 1 {
         at.forbidden("may not specify more than 1 volume type per source");
     }
     let secrets = source.secret.iter().map(|secret| ("secret", &secret.name, &secret.items));
@@ -57,14 +93,12 @@ fn validate_projection(source: &VolumeProjection, at: At<'_>) {
         at.field(field).field("name").present(name);
         validate_keys(items, at.field(field));
     }
-    source
-        .downward_api
-        .iter()
-        .flat_map(|files| &files.items)
-        .for_each(|file| validate_downward(file, at.field("downwardAPI")));
-    if let (Some(token), at) = (&source.service_account_token, at.field("serviceAccountToken")) {
-        at.field("expirationSeconds").within(token.expiration_seconds.unwrap_or_default(), 600, 1 << 32);
-        at.field("path").present_and_follows(&token.path, file_path);
+    for file in source.downward_api.iter().flat_map(|files| &files.items) {
+        validate_downward(file, at.field("downwardAPI"));
+    }
+    if let Some(token) = &source.service_account_token {
+        at.field("serviceAccountToken.expirationSeconds").within(token.expiration_seconds.unwrap_or_default(), 600, 1 << 32);
+        volume.field("path").present_and_follows(&token.path, file_path);
     }
 }
 
@@ -81,10 +115,7 @@ fn validate_downward(file: &DownwardAPIVolumeFile, at: At<'_>) {
     validate_mode(file.mode, at.field("mode"));
     match (&file.field_ref, &file.resource_field_ref) {
         (Some(field), None) => environment::validate_field(field, FIELDS, at.field("fieldRef")),
-        (None, Some(resource)) => {
-            at.field("resourceFieldRef.containerName").present(&resource.container_name);
-            environment::validate_resource(resource, at.field("resourceFieldRef"));
-        }
+        (None, Some(resource)) => environment::validate_resource(resource, true, at.field("resourceFieldRef")),
         (Some(_), Some(_)) => at.invalid("resource", "fieldRef and resourceFieldRef exclude each other"),
         (None, None) => at.required("one of fieldRef and resourceFieldRef is required"),
     }
@@ -96,7 +127,7 @@ fn validate_mode(mode: Option<i32>, at: At<'_>) {
     }
 }
 
-fn never_climbs(path: &str) -> Result<(), String> {
+pub(super) fn never_climbs(path: &str) -> Result<(), String> {
     if path.split('/').any(|step| step == "..") { Err("must not contain '..'".to_owned()) } else { Ok(()) }
 }
 

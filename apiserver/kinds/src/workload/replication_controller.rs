@@ -8,10 +8,12 @@ use keelson_api::core::ReplicationController;
 use keelson_api::meta::LabelSelector;
 use serde_json::Value;
 
-use super::deployment::{ReplicaSets, validate_counts, validate_template, wide_cells};
+use super::amounts::validate_counts;
+use super::replica_set::ReplicaSets;
+use super::template::{self, wide_cells};
 use crate::scale::{self, Scalable};
 use crate::table::{Column, age, cells};
-use crate::{At, Info, Part, Strategy, View, metadata, pod};
+use crate::{At, Info, Part, Strategy, View, pod};
 
 fn selector(controller: &ReplicationController) -> LabelSelector {
     LabelSelector { match_labels: controller.spec.selector.clone(), ..LabelSelector::default() }
@@ -27,7 +29,7 @@ impl Scalable for ReplicationController {
     }
 }
 
-pub(crate) struct ReplicationControllers;
+pub(super) struct ReplicationControllers;
 
 impl Strategy for ReplicationControllers {
     type Object = ReplicationController;
@@ -50,12 +52,16 @@ impl Strategy for ReplicationControllers {
 
     fn prepare_create(controller: &mut ReplicationController) {
         controller.status = Default::default();
+        controller.spec.template.iter_mut().for_each(|pods| pod::drop_disabled(&mut pods.spec, None));
     }
 
     fn prepare_update(controller: &mut ReplicationController, old: &ReplicationController, part: Part) {
-        match part {
-            Part::Status => controller.spec = old.spec.clone(),
-            _ => controller.status = old.status.clone(),
+        if part == Part::Status {
+            return controller.spec.clone_from(&old.spec);
+        }
+        controller.status = old.status.clone();
+        if let Some(pods) = &mut controller.spec.template {
+            pod::drop_disabled(&mut pods.spec, old.spec.template.as_ref().map(|old| &old.spec));
         }
     }
 
@@ -63,25 +69,32 @@ impl Strategy for ReplicationControllers {
         controller.spec != old.spec
     }
 
-    fn validate(controller @ ReplicationController { spec, .. }: &ReplicationController, at: At<'_>) {
+    fn validate(ReplicationController { spec, .. }: &ReplicationController, at: At<'_>) {
         let at = at.field("spec");
         at.field("replicas").not_negative(spec.replicas.unwrap_or(1));
         at.field("minReadySeconds").not_negative(spec.min_ready_seconds);
         if spec.selector.is_empty() {
             at.field("selector").required("");
         }
-        metadata::labels(&spec.selector, at.field("selector"));
-        match &spec.template {
-            Some(template) => validate_template(Some(&selector(controller)), template, at.field("template")),
-            None => at.field("template").required(""),
+        let at = at.field("template");
+        let Some(pods) = &spec.template else { return at.required("") };
+        let labels = &pods.metadata.labels;
+        if spec.selector.iter().any(|(key, value)| labels.get(key) != Some(value)) {
+            at.field("metadata.labels").invalid(labels, "`selector` does not match template `labels`");
         }
+        pod::validate_template(pods, at);
+        template::validate_lasting(pods, at);
     }
 
     fn validate_status(ReplicationController { status, .. }: &ReplicationController, _: &Self::Object, at: At<'_>) {
         let at = at.field("status");
         at.field("observedGeneration").not_negative(status.observed_generation);
         let other = ("fullyLabeledReplicas", status.fully_labeled_replicas);
-        validate_counts(status.replicas, status.ready_replicas, status.available_replicas, other, at);
+        validate_counts(status.replicas, status.ready_replicas, status.available_replicas, &[other], at);
+    }
+
+    fn warnings(controller: &ReplicationController, old: Option<&ReplicationController>) -> Vec<String> {
+        controller.spec.template.iter().flat_map(|pods| template::warnings_with_name(controller, old, pods)).collect()
     }
 
     fn fields(controller: &ReplicationController) -> Vec<String> {

@@ -9,12 +9,12 @@ use ipnet::IpNet;
 use keelson_api::names::{self, Verdict};
 
 /// An IPv4 address that is written as IPv6 comes back as IPv4.
-pub(crate) fn parse_ip(text: &str) -> Option<IpAddr> {
+pub fn parse_ip(text: &str) -> Option<IpAddr> {
     as_written(text).map(|address| address.to_canonical())
 }
 
 /// The result keeps any bits beyond the prefix.
-pub(crate) fn parse_cidr(text: &str) -> Option<IpNet> {
+pub fn parse_cidr(text: &str) -> Option<IpNet> {
     let (address, length) = text.split_once('/')?;
     let (address, length) = (as_written(address)?, decimal(length)?);
     match address.to_canonical() {
@@ -95,12 +95,6 @@ fn better_cidr(text: &str) -> Option<String> {
 pub(crate) fn is_dual_stack(ranges: &[String]) -> bool {
     let families: Option<Vec<_>> = ranges.iter().map(|range| Some(parse_cidr(range)?.addr().is_ipv4())).collect();
     families.is_some_and(|families| families.contains(&true) && families.contains(&false))
-}
-
-/// A DNS label that starts with a letter, as RFC 1035 has it.
-pub(crate) fn letter_label(text: &str) -> Verdict {
-    names::dns_label(text)?;
-    if text.starts_with(|c: char| c.is_ascii_digit()) { Err("must start with a letter".to_owned()) } else { Ok(()) }
 }
 
 /// A domain of two labels or more, with or without the root's dot.
