@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use keelson_api::meta::{Condition, LabelSelector, ObjectMeta};
+use keelson_api::meta::{Condition, LabelSelector, LabelSelectorRequirement, ObjectMeta};
 use keelson_api::names;
 
 use crate::At;
@@ -94,7 +94,10 @@ pub fn annotations(annotations: &BTreeMap<String, String>, at: At<'_>) {
 
 pub(crate) fn selector(selector: &LabelSelector, at: At<'_>) {
     labels(&selector.match_labels, at.field("matchLabels"));
-    at.field("matchExpressions").each(&selector.match_expressions, |requirement, at| {
+    at.field("matchExpressions").each(&selector.match_expressions, requirement);
+}
+
+pub fn requirement(requirement: &LabelSelectorRequirement, at: At<'_>) {
         match (requirement.operator.as_str(), requirement.values.is_empty()) {
             ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
             ("In" | "NotIn", true) => at.field("values").required("In and NotIn need values"),
@@ -105,7 +108,6 @@ pub(crate) fn selector(selector: &LabelSelector, at: At<'_>) {
         }
         at.field("key").follows(&requirement.key, names::qualified_name);
         at.field("values").each(&requirement.values, |value, at| at.follows(value, names::label_value));
-    });
 }
 
 pub(crate) fn conditions(conditions: &[Condition], at: At<'_>) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keelson_api::Object;
 
-use crate::{At, Kind};
+use crate::{At, Fault, Kind};
 
 pub trait View: Send + Sync {
     /// The form that clients see. The stored kind's rules judge the result.
@@ -20,6 +20,9 @@ pub trait View: Send + Sync {
 
     /// What a write through this view must satisfy as well. Both objects are in the stored form.
     fn validate(&self, _object: &dyn Object, _old: Option<&dyn Object>, _at: At<'_>) {}
+
+    /// Gives a fault's field the name that it has in this view.
+    fn rename(&self, _fault: &mut Fault) {}
 
     /// The stored kind's name for one of the view's selectable fields.
     fn stored_field<'a>(&self, field: &'a str) -> &'a str {

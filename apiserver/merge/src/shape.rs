@@ -68,7 +68,6 @@ impl<'a> Shape<'a> {
             Type::Struct(schema) => Form::Struct(schema()),
             Type::List(item) => Form::List(item),
             Type::Map(value) => Form::Map(value),
-            Type::Json => Form::Outlined(&Outline::Free),
             _ => Form::Opaque,
         };
         Self { form, field }

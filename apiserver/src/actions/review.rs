@@ -6,6 +6,8 @@ use keelson_api::authorization::*;
 use keelson_api::rbac::PolicyRule;
 use keelson_api::{Resource, Time};
 
+use keelson_api::meta::ObjectMeta;
+use keelson_kinds::{At, metadata};
 use super::{created, validate};
 use crate::auth::{self, Access, rbac};
 use crate::http::Call;
@@ -24,7 +26,8 @@ pub async fn token(call: &Call) -> Result<Response> {
 }
 
 pub async fn identity(call: &Call) -> Result<Response> {
-    let mut review = call.decode::<SelfSubjectReview>()?;
+    call.decode::<SelfSubjectReview>()?;
+    let mut review = SelfSubjectReview::default();
     review.metadata.creation_timestamp = Some(Time::now());
     review.status.user_info = call.user.clone();
     created(call, &review)
@@ -39,12 +42,6 @@ pub async fn access(call: &Call) -> Result<Response> {
 pub async fn local_access(call: &Call) -> Result<Response> {
     let mut review = call.decode::<LocalSubjectAccessReview>()?;
     review.metadata.namespace.clone_from(&call.access.namespace);
-    validate(&review, |at| {
-        let namespace = review.spec.resource_attributes.as_ref().map_or("", |asked| &asked.namespace);
-        if namespace != call.access.namespace {
-            at.field("spec.resourceAttributes.namespace").invalid(namespace, "must match metadata.namespace");
-        }
-    })?;
     review.status = judge_other(call, &review, &review.spec).await?;
     created(call, &review)
 }
@@ -59,12 +56,11 @@ pub async fn own_access(call: &Call) -> Result<Response> {
 }
 
 pub async fn own_rules(call: &Call) -> Result<Response> {
-    let mut review = call.decode::<SelfSubjectRulesReview>()?;
-    if review.spec.namespace.is_empty() {
+    let (namespace, mut review) = (call.decode::<SelfSubjectRulesReview>()?.spec.namespace, SelfSubjectRulesReview::default());
+    if namespace.is_empty() {
         return Err(Error::bad_request("no namespace on request"));
     }
-    review.status = SubjectRulesReviewStatus::default();
-    for rule in rbac::rules_of(&call.server.cache, &call.user, &review.spec.namespace) {
+    for rule in rbac::rules_of(&call.server.cache, &call.user, &namespace) {
         let PolicyRule { verbs, api_groups, resources, resource_names, non_resource_urls } = rule;
         if resources.is_empty() {
             review.status.non_resource_rules.push(NonResourceRule { verbs, non_resource_urls });
@@ -80,11 +76,6 @@ async fn judge_other(
     review: &impl Resource,
     spec: &SubjectAccessReviewSpec,
 ) -> Result<SubjectAccessReviewStatus> {
-    validate(review, |at| {
-        if spec.user.is_empty() && spec.groups.is_empty() {
-            at.field("spec.user").invalid("", "at least one of user or group must be specified");
-        }
-    })?;
     let user = UserInfo { username: spec.user.clone(), groups: spec.groups.clone(), ..UserInfo::default() };
     judge(call, review, &user, spec.resource_attributes.as_deref(), spec.non_resource_attributes.as_deref()).await
 }
@@ -97,10 +88,11 @@ async fn judge(
     path: Option<&NonResourceAttributes>,
 ) -> Result<SubjectAccessReviewStatus> {
     validate(review, |at| {
-        if resource.is_some() == path.is_some() {
-            at.field("spec.resourceAttributes")
-                .required("exactly one of nonResourceAttributes or resourceAttributes must be specified");
+        let ObjectMeta { namespace, managed_fields, .. } = review.metadata().clone();
+        if *review.metadata() != (ObjectMeta { namespace, managed_fields, ..ObjectMeta::default() }) {
+            at.field("metadata").invalid(review.metadata(), "must be empty");
         }
+        validate_question(&call.access.namespace, user, resource, path.is_some(), at.field("spec"));
     })?;
     let of_resource = |asked: &ResourceAttributes| Access {
         subresource: asked.subresource.clone(),
@@ -114,4 +106,30 @@ async fn judge(
     };
     let access = resource.map(of_resource).or(path.map(of_path)).unwrap_or_default();
     Ok(SubjectAccessReviewStatus { allowed: auth::allows(&call.server, user, &access).await, ..Default::default() })
+}
+
+/// Only a local review has a `namespace`.
+fn validate_question(namespace: &str, user: &UserInfo, resource: Option<&ResourceAttributes>, has_path: bool, at: At<'_>) {
+    if user.username.is_empty() && user.groups.is_empty() {
+        at.field("user").invalid("", "at least one of user or group must be specified");
+    }
+    if has_path && (resource.is_some() || !namespace.is_empty()) {
+        at.field("nonResourceAttributes").invalid("", "cannot go with resourceAttributes, or in a local review");
+    }
+    let at = at.field("resourceAttributes");
+    let Some(asked) = resource else {
+        return if !has_path { at.invalid("", "exactly one of nonResourceAttributes or resourceAttributes must be specified") };
+    };
+    if !namespace.is_empty() && asked.namespace != namespace {
+        at.field("namespace").invalid(&asked.namespace, "must match metadata.namespace");
+    }
+    let fields = asked.field_selector.iter().map(|all| ("fieldSelector", &all.raw_selector, all.requirements.len()));
+    for (field, raw, count) in fields.chain(asked.label_selector.iter().map(|all| ("labelSelector", &all.raw_selector, all.requirements.len()))) {
+        match (raw.is_empty(), count) {
+            (true, 0) => at.field(field).field("requirements").required("a selector needs requirements or a rawSelector"),
+            (false, 1..) => at.field(field).field("rawSelector").invalid(raw, "cannot go with requirements"),
+            _ => {}
+        }
+    }
+    asked.label_selector.iter().for_each(|all| at.field("labelSelector.requirements").each(&all.requirements, metadata::requirement));
 }

@@ -56,6 +56,7 @@ impl Attempt<'_> {
         }
         classes::choose_default(&self.server.cache, object);
         volumes::protect(object);
+        signing::note_requester(self.user, object);
         Ok(())
     }
 

@@ -1,14 +1,23 @@
 //! Approving and signing a certificate each take a right for that signer.
 
 use keelson_api::Object;
+use keelson_api::authentication::UserInfo;
 use keelson_api::certificates::CertificateSigningRequest;
-use keelson_kinds::{downcast, requested_groups};
+use keelson_kinds::{downcast, downcast_mut, requested_groups};
 
 use super::Attempt;
 use crate::auth::{self, Access, MASTERS};
 use crate::status::Result;
 
 const FOR_CLIENTS: &str = "kubernetes.io/kube-apiserver-client";
+
+/// Approvers judge a request by who made it, so that is never what the client says.
+pub fn note_requester(user: &UserInfo, object: &mut dyn Object) {
+    if let Some(CertificateSigningRequest { spec, .. }) = downcast_mut(object) {
+        let UserInfo { username, uid, groups, extra } = user.clone();
+        (spec.username, spec.uid, spec.groups, spec.extra) = (username, uid, groups, extra);
+    }
+}
 
 pub async fn check(attempt: Attempt<'_>, object: &dyn Object) -> Result<()> {
     let Some(new) = downcast::<CertificateSigningRequest>(object) else { return Ok(()) };

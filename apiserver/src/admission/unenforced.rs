@@ -15,8 +15,11 @@ const KINDS: [&str; 7] = [
 ];
 
 pub fn warning(object: &dyn Object, old: Option<&dyn Object>, dry_run: bool) -> Option<String> {
+    if dry_run {
+        return None;
+    }
     let kind = object.describe().name;
-    if KINDS.contains(&kind) && old.is_none() && !dry_run {
+    if KINDS.contains(&kind) && old.is_none() {
         return Some(format!("this {kind} is stored, but has no effect: keelson does not enforce any yet"));
     }
     let labels = &downcast::<Namespace>(object)?.metadata.labels;

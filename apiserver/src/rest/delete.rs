@@ -124,7 +124,11 @@ fn decide(kind: &dyn Kind, old: &dyn Object, options: &DeleteOptions, now: Time)
     }
     (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (Some(later(began, grace)), Some(grace));
     kind.begin_deletion(&mut *object);
-    if grace == 0 && !kind.is_held(&*object) { Plan::Remove(object) } else { Plan::Put(object) }
+    match grace == 0 && !kind.is_held(&*object) {
+        false => Plan::Put(object),
+        true if kind.grace_period(old, requested).is_some() => Plan::Remove(object),
+        true => Plan::Remove(kind.copy(old)),
+    }
 }
 
 fn later(time: Time, seconds: i64) -> Time {

@@ -92,7 +92,7 @@ pub async fn serve(call: &Call, objects: &Objects) -> Result<Response> {
 
 async fn get(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
     let (server, source @ Source { shelf, .. }) = (&request.call.server, &request.objects.source);
-    let found = match options::version(&request.call.query)? {
+    let found = match options::version(&request.call.query).map_err(Error::unexplained)? {
         None => server.read(shelf, request.namespace, request.name).await?,
         Some(oldest) => server.cache.reach(oldest).await.map(|()| shelf.get(request.namespace, request.name))?,
     };

@@ -37,7 +37,9 @@ impl<'a> Ownership<'a> {
     fn writer(&self) -> Writer<'_> {
         let objects = self.request.objects;
         let ignored: &[&str] = match objects.part {
-            Part::Status => &["spec"],
+            Part::Status | Part::Approval => &["spec"],
+            // What is asked to be signed never changes, so nobody needs to own it.
+            _ if objects.source.kind.info().parts.contains(&Part::Approval) => &["spec", "status"],
             _ if objects.source.kind.info().parts.contains(&Part::Status) => &["status"],
             _ => &[],
         };

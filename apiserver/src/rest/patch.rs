@@ -3,7 +3,7 @@
 use keelson_api::yaml;
 use keelson_api::json::Document;
 use keelson_kinds::Kind;
-use keelson_merge::{OperationError, Operations, Shape, strategic_merge};
+use keelson_merge::{OperationError, Operations, PatchError, Shape, strategic_merge};
 use serde_json::Value;
 
 use super::options;
@@ -56,11 +56,23 @@ impl Patch {
         };
         let patch = match media_type {
             JSON => Self::Edit(Edits::Json(value.try_into()?)),
-            MERGE => Self::Edit(Edits::Merge(value)),
+            MERGE => Self::Edit(Edits::Merge(without_listed_nulls(value, false))),
             STRATEGIC => Self::Edit(Edits::Strategic(value)),
             _ => Self::Apply { config: value, force: force == Some(true) },
         };
         Ok((patch, faults))
+    }
+}
+
+/// A list is taken whole, so a null within it has nothing to remove.
+fn without_listed_nulls(value: Value, is_listed: bool) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(|item| without_listed_nulls(item, true)).collect(),
+        Value::Object(fields) => {
+            let kept = fields.into_iter().filter(|(_, value)| !(is_listed && value.is_null()));
+            kept.map(|(name, value)| (name, without_listed_nulls(value, is_listed))).collect()
+        }
+        scalar => scalar,
     }
 }
 
@@ -69,7 +81,7 @@ impl Edits {
         match self {
             Self::Json(operations) => operations.apply_to(&mut document)?,
             Self::Merge(patch) => json_patch::merge(&mut document, patch),
-            Self::Strategic(patch) => strategic_merge(&mut document, patch, shape).map_err(Error::bad_request)?,
+            Self::Strategic(patch) => strategic_merge(&mut document, patch, shape)?,
         }
         Ok(document)
     }
@@ -81,6 +93,15 @@ impl From<OperationError> for Error {
             OperationError::Malformed => Self::bad_request(error),
             OperationError::TooMany(_) | OperationError::TooLarge => Self::too_large(error),
             OperationError::Failed(..) => Self::new(422, "Invalid", error),
+        }
+    }
+}
+
+impl From<PatchError> for Error {
+    fn from(error: PatchError) -> Self {
+        match error {
+            PatchError::NotAnObject | PatchError::NotAList(_) | PatchError::NotRetained(_) => Self::bad_request(error),
+            PatchError::UnknownDirective(_) | PatchError::NoMergeKey(..) | PatchError::OutOfOrder(_) => Self::unexplained(error),
         }
     }
 }

@@ -105,11 +105,15 @@ impl Presenter {
         let items = entries.iter().map(|entry| self.item(entry, self.format));
         let pieces = match encoding {
             Encoding::Protobuf => protobuf_list(self.schema(), &metadata, items),
-            _ if self.format.form == Form::Metadata => json_list(PartialObjectMetadata::schema().api_version, "PartialObjectMetadataList", 0, &metadata, items),
+            _ if self.format.form == Form::Metadata => json_list(PartialObjectMetadata::schema().api_version, "PartialObjectMetadataList", 0, &metadata.to_value(), items),
             _ => {
                 // The list names the kind, so the items of a built-in one leave that out.
                 let (kind, Schema { name, api_version, .. }) = (&self.objects.kind, self.schema());
                 let head = if kind.info().is_custom { 0 } else { format!(r#""kind":"{name}","apiVersion":"{api_version}","#).len() };
+                let mut metadata = metadata.to_value();
+                if kind.info().is_custom && metadata["continue"].is_null() {
+                    metadata["continue"] = "".into();
+                }
                 json_list(&kind.resource().api_version(), &kind.list_kind(), head, &metadata, items)
             }
         };
@@ -176,8 +180,8 @@ fn protobuf_list(item: &Schema, metadata: &ListMeta, items: impl Iterator<Item =
 }
 
 /// Each item loses the first `head` bytes after its brace.
-fn json_list(api_version: &str, kind: &str, head: usize, metadata: &ListMeta, items: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
-    let start = format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{},"items":["#, metadata.to_value());
+fn json_list(api_version: &str, kind: &str, head: usize, metadata: &serde_json::Value, items: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
+    let start = format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
     let mut pieces = vec![start.into()];
     for (index, item) in items.enumerate() {
         pieces.extend([if index == 0 { "{" } else { ",{" }.into(), item.slice(1 + head..)]);
@@ -213,7 +217,7 @@ mod tests {
                 |index: i32| ConfigMap { metadata: ObjectMeta::named("a", &index.to_string()), ..ConfigMap::default() };
             let items: Vec<_> = (0..count).map(map).collect();
             for pieces in [
-                json_list("v1", "ConfigMapList", 0, &metadata, items.iter().map(|item| item.to_json().into())),
+                json_list("v1", "ConfigMapList", 0, &metadata.to_value(), items.iter().map(|item| item.to_json().into())),
                 protobuf_list(ConfigMap::schema(), &metadata, items.iter().map(|item| item.to_protobuf().into())),
             ] {
                 let list = wire::decode_list(&chunks(pieces).flatten().collect::<Vec<_>>()).unwrap();

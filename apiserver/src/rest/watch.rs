@@ -115,6 +115,7 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
 fn initial_events(query: &Query) -> Result<Option<bool>> {
     let choice = query.choice("sendInitialEvents");
     options::check("ListOptions", |at| {
+        at.field("resourceVersionMatch").one_of(query.text("resourceVersionMatch"), &["", "NotOlderThan"]);
         let why = match (choice, query.text("resourceVersionMatch")) {
             (None, "") | (Some(_), "NotOlderThan") => return,
             (None, _) => "resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided",

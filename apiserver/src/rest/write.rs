@@ -115,6 +115,7 @@ impl Edit for Write<'_> {
             kind.prepare(&mut *object, old, objects.part);
             faults = kind.validate(&*object, old, objects.part);
             faults.extend(At::collect(|at| objects.view.iter().for_each(|view| view.validate(&*object, old, at))));
+            objects.view.iter().for_each(|view| faults.iter_mut().for_each(|fault| view.rename(fault)));
         }
         if !faults.is_empty() {
             return Err(Error::invalid(kind.resource().group, kind.resource().kind, self.request.name, &faults));

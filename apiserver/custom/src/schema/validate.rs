@@ -59,15 +59,8 @@ impl Node {
 
     fn check_number(&self, value: &Value, at: At<'_>, run: Run<'_>) {
         let (own, number) = (&self.own, value.as_f64().unwrap_or_default());
-        let fits = match (own.r#type.as_str(), own.format.as_str()) {
-            ("integer", "int32") => value.as_i64().is_some_and(|whole| i32::try_from(whole).is_ok()),
-            ("integer", _) => value.is_i64(),
-            ("number", "float") => (number as f32).is_finite(),
-            _ => true,
-        };
-        if !fits {
-            let (wanted, place) = (format!("{} with format {}", own.r#type, own.format), at.path());
-            run.root.invalid(Shown(value), &format!("Checked value must be of type {wanted} in {place}"));
+        if own.r#type == "integer" && !value.is_i64() {
+            run.root.invalid(Shown(value), &format!("Checked value must be of type integer in {}", at.path()));
         }
         let or_equal = |is_exclusive| if is_exclusive { "" } else { " or equal to" };
         if let Some(least) = own.minimum.filter(|&least| number < least || (number == least && own.exclusive_minimum)) {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use keelson_api::core::{ConfigMap, Secret};
 use keelson_api::{Bytes, names};
 use serde_json::{Map, Value};
+use x509_parser::pem::Pem;
 
 use crate::strategy::or;
 use crate::table::{AGE, Column, NAME, age, cells};
@@ -73,7 +74,7 @@ impl Strategy for Secrets {
         };
         match secret.r#type.strip_prefix("kubernetes.io/") {
             Some("tls") => require(&["tls.crt", "tls.key"]),
-            Some("ssh-auth") => require(&["ssh-privatekey"]),
+            Some("ssh-auth") if secret.data.get("ssh-privatekey").is_none_or(|key| key.0.is_empty()) => data.key("ssh-privatekey").required(""),
             Some("basic-auth") if !secret.data.contains_key("username") && !secret.data.contains_key("password") => {
                 require(&["username", "password"]);
             }
@@ -92,6 +93,12 @@ impl Strategy for Secrets {
         at.field("type").immutable(&secret.r#type, &old.r#type);
         let changes = [("immutable", secret.immutable != old.immutable), ("data", secret.data != old.data)];
         refuse_if_frozen(old.immutable, &changes, at);
+    }
+
+    fn warnings(secret: &Secret, _old: Option<&Secret>) -> Vec<String> {
+        let is_pem = |key: &&str| secret.data.get(*key).is_some_and(|text| Pem::iter_from_buffer(&text.0).any(|block| block.is_ok()));
+        let unreadable = ["tls.crt", "tls.key"].into_iter().filter(|key| secret.r#type == "kubernetes.io/tls" && !is_pem(key));
+        unreadable.map(|key| format!("data[{key}]: holds no PEM data")).collect()
     }
 
     fn fields(secret: &Secret) -> Vec<String> {

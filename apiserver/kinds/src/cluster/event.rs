@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::strategy::{erase, owned, typed};
 use crate::table::{Column, NAME, age, cells};
-use crate::{At, Info, Kind, Strategy, View};
+use crate::{At, Fault, Info, Kind, Strategy, View};
 
 pub(crate) struct Events;
 
@@ -64,14 +64,20 @@ impl Strategy for Events {
             at.field("involvedObject.namespace").invalid(subject, "does not match event.namespace");
         }
         if is_newer {
-            at.field("reportingComponent").present_and_follows(&event.reporting_component, names::qualified_name);
-            for (field, text) in
-                [("reportingInstance", &event.reporting_instance), ("action", &event.action), ("reason", &event.reason)]
-            {
-                at.field(field).present(text);
-                at.field(field).at_most_bytes(text.len(), 128);
+            at.field("reportingComponent").present(&event.reporting_component);
+            at.field("reportingComponent").follows(&event.reporting_component, names::qualified_name);
+            for (field, text, most) in [
+                ("reportingInstance", &event.reporting_instance, 128),
+                ("action", &event.action, 128),
+                ("reason", &event.reason, 128),
+                ("message", &event.message, 1024),
+            ] {
+                if text.len() > most {
+                    at.field(field).invalid("", &format!("can have at most {most} characters"));
+                } else if field != "message" {
+                    at.field(field).present(text);
+                }
             }
-            at.field("message").at_most_bytes(event.message.len(), 1024);
         }
     }
 
@@ -190,6 +196,39 @@ impl View for NewerEvents {
             last_timestamp: event.deprecated_last_timestamp,
             count: event.deprecated_count,
         })
+    }
+
+    /// The newer group is stricter: only the series of an event may change.
+    fn validate(&self, object: &dyn Object, old: Option<&dyn Object>, at: At<'_>) {
+        let (event, old) = (typed::<Event>(object), old.map(typed::<Event>));
+        if let Some(series) = event.series.as_ref().filter(|_| old.is_none_or(|old| old.series != event.series)) {
+            at.field("series.count").within(series.count, 2, i32::MAX.into());
+            if series.last_observed_time.is_none() {
+ at.field("series.lastObservedTime").required("");
+}
+        }
+        let blank = Event::default();
+        macro_rules! unchanged {
+            ($from:expr; $($name:literal $field:ident)*) => {{ $(at.field($name).immutable(&event.$field, &$from.$field);)* }};
+        }
+        unchanged!(old.unwrap_or(&blank); "source" source "firstTimestamp" first_timestamp "lastTimestamp" last_timestamp "count" count);
+        if let Some(old) = old {
+            return unchanged!(old; "involvedObject" involved_object "reason" reason "message" message "type" r#type "eventTime" event_time
+                "action" action "related" related "reportingController" reporting_component "reportingInstance" reporting_instance);
+        }
+        at.field("metadata.name").follows_if_set(&event.metadata.name, names::dns_subdomain);
+        if event.event_time.is_none() {
+            at.field("eventTime").required("");
+        }
+        if !["Normal", "Warning"].contains(&event.r#type.as_str()) {
+            at.field("type").invalid(&event.r#type, "must be Normal or Warning");
+        }
+    }
+
+    fn rename(&self, fault: &mut Fault) {
+        if fault.field == "reportingComponent" {
+            "reportingController".clone_into(&mut fault.field);
+        }
     }
 
     fn stored_field<'a>(&self, field: &'a str) -> &'a str {

@@ -38,6 +38,7 @@ impl Strategy for Nodes {
     ];
 
     fn fill_defaults(node: &mut Node) {
+        [&mut node.status.capacity, &mut node.status.allocatable].into_iter().for_each(crate::resources::round_up);
         if node.status.allocatable.is_empty() {
             node.status.allocatable = node.status.capacity.clone();
         }
@@ -53,7 +54,8 @@ impl Strategy for Nodes {
 
     fn validate(node: &Node, at: At<'_>) {
         let mut seen = HashSet::new();
-        at.field("spec.taints").each(&node.spec.taints, |taint, at| {
+        // Upstream reports them under this path.
+        at.field("metadata.taints").each(&node.spec.taints, |taint, at| {
             at.field("key").follows(&taint.key, names::qualified_name);
             at.field("value").follows(&taint.value, names::label_value);
             if at.field("effect").present(&taint.effect) {
@@ -69,7 +71,7 @@ impl Strategy for Nodes {
             }
             Ok(_) => {}
         });
-        Self::validate_status(node, node, at);
+        validate_amounts(node, at);
     }
 
     fn validate_update(node: &Node, old: &Node, at: At<'_>) {
@@ -82,13 +84,7 @@ impl Strategy for Nodes {
     }
 
     fn validate_status(node: &Node, _old: &Node, at: At<'_>) {
-        for (field, amounts) in
-            [("status.capacity", &node.status.capacity), ("status.allocatable", &node.status.allocatable)]
-        {
-            for (name, amount) in amounts.iter().filter(|(_, amount)| amount.is_negative()) {
-                at.field(field).field(name).invalid(amount.to_string(), "must be greater than or equal to 0");
-            }
-        }
+        validate_amounts(node, at);
         let mut seen = HashSet::new();
         at.field("status.addresses")
             .each(&node.status.addresses, |one, at| at.unique((&one.r#type, &one.address), &mut seen));
@@ -124,5 +120,11 @@ impl Strategy for Nodes {
             known(&system.kernel_version),
             known(&system.container_runtime_version),
         ]
+    }
+}
+
+fn validate_amounts(Node { status, .. }: &Node, at: At<'_>) {
+    for (field, amounts) in [("status.capacity", &status.capacity), ("status.allocatable", &status.allocatable)] {
+        amounts.iter().for_each(|(name, amount)| crate::resources::validate_amount(name, *amount, at.field(field).field(name)));
     }
 }

@@ -15,12 +15,7 @@ pub(super) fn each<'i, T>(items: &'i [T], limit: usize, at: At<'_>, check: impl 
     at.at_most_items(items.len(), limit);
 }
 
-pub(super) fn driver_name(name: &str, at: At<'_>) {
-    if at.present(name) {
-        at.at_most_bytes(name.len(), 63);
-        at.follows(name, |name| names::dns_subdomain(&name.to_lowercase()));
-    }
-}
+pub(super) use crate::pod::source::validate_driver_name as driver_name;
 
 pub(super) fn pool_name(name: &str, at: At<'_>) {
     at.at_most_bytes(name.len(), 253);

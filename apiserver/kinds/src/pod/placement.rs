@@ -155,7 +155,8 @@ pub(super) fn bind_label_keys(Pod { metadata, spec, .. }: &mut Pod) {
             let values = vec![metadata.labels.get(key)?.clone()];
             Some(LabelSelectorRequirement { key: key.clone(), operator: operator.to_owned(), values })
         };
-        selector.iter_mut().for_each(|selector| selector.match_expressions.extend(keys.iter().filter_map(rule)));
+        let distinct = keys.iter().enumerate().filter(|(index, key)| !keys[..*index].contains(key)).map(|(_, key)| key);
+        selector.iter_mut().for_each(|selector| selector.match_expressions.extend(distinct.clone().filter_map(rule)));
     };
     for rule in &mut spec.topology_spread_constraints {
         bind(&mut rule.label_selector, &rule.match_label_keys, "In");

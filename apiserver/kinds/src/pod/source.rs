@@ -37,7 +37,11 @@ pub(super) fn exactly_one(union: &dyn Struct, order: &str, what: &str, at: At<'_
     let set = ranked(union, order);
     let Some(((name, first), others)) = set.split_first() else { return at.required(&format!("must specify a {what}")) };
     judge(*first, at.field(if *name == "gcePersistentDisk" { "persistentDisk" } else { name }));
-    others.iter().for_each(|(name, _)| at.field(name).forbidden(&format!("may not specify more than 1 {what}")));
+    for (name, _) in others {
+        // As upstream spells them here.
+        let name = [("cephfs", "cephFS"), ("downwardAPI", "downwarAPI")].iter().find(|(ours, _)| ours == name).map_or(*name, |pair| pair.1);
+        at.field(name).forbidden(&format!("may not specify more than 1 {what}"));
+    }
 }
 
 pub(crate) fn validate_one(union: &dyn Struct, order: &str, at: At<'_>, judge: impl Fn(&dyn Struct, At<'_>)) {
@@ -99,10 +103,9 @@ pub(crate) fn validate(source: &dyn Struct, volume: &str, at: At<'_>) {
 }
 
 pub(crate) fn validate_driver_name(name: &str, at: At<'_>) {
-    if at.present(name) {
-        at.at_most_bytes(name.len(), 63);
-        at.follows(&name.to_lowercase(), names::dns_subdomain);
-    }
+    at.present(name);
+    at.at_most_bytes(name.len(), 63);
+    at.follows(&name.to_lowercase(), names::dns_subdomain);
 }
 
 fn validate_csi(csi: &CSIPersistentVolumeSource, at: At<'_>) {

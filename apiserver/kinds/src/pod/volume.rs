@@ -27,7 +27,7 @@ pub(super) fn validate_all<'a>(volumes: &'a [Volume], pod_name: &str, at: At<'_>
         let before = at.fault_count();
         source::validate_one(volume, SOURCES, at, |source, at| validate_source(source, &volume.name, at));
         at.field("name").present_and_follows(&volume.name, names::dns_label);
-        claim_of(volume).iter().for_each(|claim| at.field("name").follows(claim, names::dns_subdomain));
+        claim_of(volume).iter().filter(|_| !volume.name.is_empty()).for_each(|claim| at.field("name").follows(claim, names::dns_subdomain));
         if valid.contains_key(volume.name.as_str()) {
             at.field("name").duplicate(&volume.name);
         }

@@ -42,6 +42,7 @@ impl Variables {
         at.field("name").present_and_follows(name, identifier);
         let schema = match self.compile(expression, Yields::Anything, at.field("expression")) {
             Some(Output::Bool) => json!({"type": "boolean"}),
+            None => return,
             Some(Output::String) => json!({"type": "string"}),
             _ => json!({"x-kubernetes-int-or-string": true}),
         };

@@ -39,7 +39,13 @@ impl Strategy for ClusterRoles {
             if aggregation.cluster_role_selectors.is_empty() {
                 at.required("an aggregation rule needs a selector");
             }
-            at.each(&aggregation.cluster_role_selectors, metadata::selector);
+            at.each(&aggregation.cluster_role_selectors, |selector, at| {
+                let before = at.fault_count();
+                metadata::selector(selector, at);
+                if at.fault_count() > before {
+                    at.invalid(selector, "invalid label selector");
+                }
+            });
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The ports that a Service has open on every node.
 
-use keelson_api::core::ServiceSpec;
+use keelson_api::core::{ServicePort, ServiceSpec};
 
 use super::{Pool, gets_node_ports, has_health_port, is_on_nodes, node_ports};
 use crate::{At, Problem};
@@ -18,10 +18,14 @@ pub(super) fn assign(spec: &mut ServiceSpec, old: Option<&ServiceSpec>, pool: &P
         asked => pool.check_port(asked, &[]).unwrap_or_else(|why| at.invalid(asked, &why)),
     };
     let (is_due, list) = (gets_node_ports(spec), at.field("ports"));
-    for index in (0..spec.ports.len()).filter({ let is_open = is_on_nodes(spec); move |_| is_open }) {
+    for index in 0..if is_on_nodes(spec) { spec.ports.len() } else { 0 } {
+        let ServicePort { port, node_port, .. } = spec.ports[index];
+        if old.is_none() && node_port != 0 && spec.ports[..index].iter().any(|other| other.node_port == node_port && other.port != port) {
+            list.index(index).field("nodePort").invalid(node_port, "provided port is already allocated");
+        }
         // One port in two protocols gets one node port.
-        let twin = spec.ports.iter().find(|other| other.port == spec.ports[index].port && other.node_port != 0);
-        match twin.map(|twin| twin.node_port).filter(|_| is_due && spec.ports[index].node_port == 0) {
+        let twin = spec.ports.iter().find(|other| other.port == port && other.node_port != 0);
+        match twin.map(|twin| twin.node_port).filter(|_| is_due && node_port == 0) {
             Some(shared) => spec.ports[index].node_port = shared,
             None => settle(&mut spec.ports[index].node_port, is_due, list.index(index).field("nodePort")),
         }

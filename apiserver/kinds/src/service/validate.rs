@@ -129,6 +129,7 @@ pub(super) fn status(Service { spec, status, .. }: &Service, at: At<'_>) {
         match &ingress.ip_mode {
             Some(_) if ingress.ip.is_empty() => at.field("ipMode").forbidden("may not be specified when `ip` is not set"),
             Some(mode) => at.field("ipMode").one_of(mode, &["Proxy", "VIP"]),
+            None if !ingress.ip.is_empty() => at.field("ipMode").required("must be specified when `ip` is set"),
             None => {}
         }
     });

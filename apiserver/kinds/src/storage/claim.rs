@@ -40,6 +40,7 @@ impl Strategy for PersistentVolumeClaims {
 
     fn fill_defaults(claim: &mut PersistentVolumeClaim) {
         or(&mut claim.status.phase, "Pending");
+        [&mut claim.status.capacity, &mut claim.status.allocated_resources].into_iter().for_each(crate::resources::round_up);
         pod::fill_part_defaults(claim);
     }
 

@@ -34,7 +34,9 @@ impl Strategy for DaemonSets {
         SELECTOR,
     ];
 
-    fn fill_defaults(DaemonSet { spec, .. }: &mut DaemonSet) {
+    fn fill_defaults(set: &mut DaemonSet) {
+        set_template_generation(set, template_generation(set));
+        let spec = &mut set.spec;
         spec.revision_history_limit.get_or_insert(10);
         or(&mut spec.update_strategy.r#type, "RollingUpdate");
         if spec.update_strategy.r#type == "RollingUpdate" {

@@ -29,7 +29,8 @@ impl Serialize for Fields<'_> {
             return chosen(self.value).serialize(out);
         }
         let mut object = out.serialize_map(None)?;
-        if self.outermost && schema.is_kind {
+        // A StatefulSet's claim templates are the only objects that name their kind within another.
+        if schema.is_kind && (self.outermost || schema.name == "PersistentVolumeClaim") {
             object.serialize_entry("kind", schema.name)?;
             object.serialize_entry("apiVersion", schema.api_version)?;
         }

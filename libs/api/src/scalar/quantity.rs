@@ -12,6 +12,9 @@ const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 pub struct Quantity {
     nanos: i128,
     notation: Notation,
+    /// How it was written, padded with zeros, if its digits and its unit were the canonical ones already. Kubernetes
+    /// keeps such a spelling, as in `1.500`, and a tool that compares manifests would otherwise see a change.
+    spelling: [u8; 15],
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,12 +34,16 @@ pub enum QuantityError {
 }
 
 impl Quantity {
+    fn new(nanos: i128, notation: Notation) -> Self {
+        Self { nanos, notation, spelling: Default::default() }
+    }
+
     pub fn from_value(value: i64) -> Self {
-        Self { nanos: i128::from(value) * NANOS, notation: Notation::Decimal }
+        Self::new(i128::from(value) * NANOS, Notation::Decimal)
     }
 
     pub fn from_milli(milli: i64) -> Self {
-        Self { nanos: i128::from(milli) * 1_000_000, notation: Notation::Decimal }
+        Self::new(i128::from(milli) * 1_000_000, Notation::Decimal)
     }
 
     /// Prints with `Ki`, `Mi` and so on.
@@ -67,7 +74,8 @@ impl Quantity {
     }
 
     pub fn round_up_to_milli(self) -> Self {
-        Self { nanos: divide_away_from_zero(self.nanos, 1_000_000).saturating_mul(1_000_000), ..self }
+        let nanos = divide_away_from_zero(self.nanos, 1_000_000).saturating_mul(1_000_000);
+        if nanos == self.nanos { self } else { Self::new(nanos, self.notation) }
     }
 
     fn in_units_of(self, nanos: i128) -> i64 {
@@ -98,6 +106,15 @@ impl FromStr for Quantity {
             let exponent = suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse::<i32>().ok());
             (Notation::Exponent, 1, exponent.ok_or(QuantityError::Format)?.into())
         };
+        let (stated, places) = (format!("{}{fraction}", whole.trim_start_matches('0')), exponent - fraction.len() as i64);
+        let is_canonical = match notation {
+            _ if whole.trim_start_matches('0').is_empty() => false,
+            Notation::Binary => {
+                let is_short = stated.len() as u32 + i128::ilog2(factor) * 3 / 10 < 15;
+                is_short && fraction.is_empty() && stated.parse::<u64>().is_ok_and(|count| count % 8 != 0)
+            }
+            _ => places >= -9 && places % 3 == 0 && !stated.ends_with("000"),
+        };
         let fraction = fraction.trim_end_matches('0');
         let digits: i128 = format!("0{whole}{fraction}").parse().map_err(|_| QuantityError::Range)?;
         let nanos = digits.checked_mul(factor).and_then(|n| shift(n, exponent + 9 - fraction.len() as i64));
@@ -106,7 +123,11 @@ impl FromStr for Quantity {
             Notation::Binary => nanos.unwrap_or(i128::MAX).min(i128::from(i64::MAX) * NANOS),
             _ => nanos.ok_or(QuantityError::Range)?,
         };
-        Ok(Self { nanos: if text.starts_with('-') { -nanos } else { nanos }, notation })
+        let mut quantity = Self::new(if text.starts_with('-') { -nanos } else { nanos }, notation);
+        if let Some(spelling) = quantity.spelling.get_mut(..text.len()).filter(|_| is_canonical) {
+            spelling.copy_from_slice(text.as_bytes());
+        }
+        Ok(quantity)
     }
 }
 
@@ -132,6 +153,7 @@ impl fmt::Display for Quantity {
         }
 
         match self.notation {
+            _ if self.spelling[0] != 0 => out.write_str(str::from_utf8(&self.spelling).unwrap_or_default().trim_end_matches('\0')),
             _ if self.is_zero() => out.write_str("0"),
             Notation::Binary if self.is_whole() && self.nanos.unsigned_abs() >= 1024 * NANOS as u128 => {
                 let (amount, steps) = reduce(self.nanos / NANOS, 1024, BINARY.len() - 1);
@@ -174,7 +196,7 @@ impl Add for Quantity {
 
     fn add(self, other: Self) -> Self {
         let notation = if self.is_zero() { other.notation } else { self.notation };
-        Self { nanos: self.nanos.saturating_add(other.nanos), notation }
+        Self::new(self.nanos.saturating_add(other.nanos), notation)
     }
 }
 
@@ -199,7 +221,7 @@ mod tests {
     #[test]
     fn prints_in_canonical_form() {
         let cases = "0.1=100m 1000m=1 1.5Gi=1536Mi 1024Mi=1Gi 0.5Ki=512 1000Ki=1000Ki 1500=1500 2000=2k -1.5=-1500m \
-                     1e3=1e3 12e2=1200 1E6=1e6 1e-3=1e-3 0Gi=0 .5=500m 5.=5 +2=2 1e-40=1e-9 0.0000000001=1n \
+                     1e3=1e3 12e2=1200 1E6=1E6 1e-3=1e-3 0Gi=0 .5=500m 5.=5. +2=+2 +2000=2k 1.500=1.500 08Ki=8Ki 1e-40=1e-9 0.0000000001=1n \
                      0.1Ki=102400m 1E=1E 100000Ei=9223372036854775807";
         for (written, canonical) in cases.split_whitespace().filter_map(|case| case.split_once('=')) {
             assert_eq!(written.parse::<Quantity>().unwrap().to_string(), canonical, "{written}");

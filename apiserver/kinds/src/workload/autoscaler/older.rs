@@ -26,6 +26,9 @@ impl Strategy for FirstVersion {
 
     fn fill_defaults(scaler: &mut Self::Object) {
         scaler.spec.min_replicas.get_or_insert(1);
+        if !scaler.metadata.annotations.contains_key(METRICS) {
+            scaler.spec.target_cpu_utilization_percentage.get_or_insert(super::DEFAULT_CPU_PERCENT);
+        }
     }
 }
 
