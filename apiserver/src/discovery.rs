@@ -19,7 +19,8 @@ use crate::status::{Error, Result};
 /// `/api` has the core group, and `/apis` the others.
 pub fn groups(call: &Call, edition: &Edition, core: bool) -> Result<Response> {
     let Format { encoding, form } = Format::negotiate(&call.headers, &[Form::Discovery])?;
-    let groups = edition.apis.chunk_by(|one, other| one.group == other.group).filter(|all| all[0].group.is_empty() == core);
+    let groups =
+        edition.apis.chunk_by(|one, other| one.group == other.group).filter(|all| all[0].group.is_empty() == core);
     if form == Form::Discovery {
         let list = APIGroupDiscoveryList { items: groups.map(whole_group).collect(), ..Default::default() };
         let mut response = encoding.reply(StatusCode::OK, &list);
@@ -28,7 +29,8 @@ pub fn groups(call: &Call, edition: &Edition, core: bool) -> Result<Response> {
         return Ok(response);
     }
     if core {
-        let server_address = call.server.advertised.map_or_else(|| call.header(HOST).to_owned(), |address| address.to_string());
+        let server_address =
+            call.server.advertised.map_or_else(|| call.header(HOST).to_owned(), |address| address.to_string());
         let everyone = ServerAddressByClientCIDR { client_cidr: "0.0.0.0/0".to_owned(), server_address };
         let versions = groups.flatten().map(|api| api.version.clone()).collect();
         return reply(call, &APIVersions { versions, server_address_by_client_cidrs: vec![everyone] });
@@ -55,7 +57,8 @@ fn strings(words: &[&str]) -> Vec<String> {
 }
 
 fn group_of(versions: &[Arc<Api>]) -> APIGroup {
-    let name = |api: &Arc<Api>| GroupVersionForDiscovery { group_version: api.api_version(), version: api.version.clone() };
+    let name =
+        |api: &Arc<Api>| GroupVersionForDiscovery { group_version: api.api_version(), version: api.version.clone() };
     APIGroup {
         name: versions[0].group.clone(),
         versions: versions.iter().map(name).collect(),
@@ -92,8 +95,12 @@ fn resource_of(endpoint: &Endpoint) -> APIResource {
         let info = objects.kind.info();
         info.singular.iter().for_each(|name| described.singular_name = (*name).to_owned());
         described.categories = strings(info.categories);
-        let stored = objects.source.lens.as_ref().map_or(objects.source.kind.resource(), |lens| lens.storage().resource());
-        let digest = ring::digest::digest(&ring::digest::SHA256, [stored.group, stored.version, stored.kind].join("/").as_bytes());
+        let stored =
+            objects.source.lens.as_ref().map_or(objects.source.kind.resource(), |lens| lens.storage().resource());
+        let digest = ring::digest::digest(
+            &ring::digest::SHA256,
+            [stored.group, stored.version, stored.kind].join("/").as_bytes(),
+        );
         described.storage_version_hash = BASE64_STANDARD.encode(&digest.as_ref()[..8]);
     }
     described
@@ -105,7 +112,10 @@ fn whole_group(versions: &[Arc<Api>]) -> APIGroupDiscovery {
         let freshness = if known.is_some() { "Current" } else { "Stale" }.to_owned();
         APIVersionDiscovery { version: api.version.clone(), resources: nested(known.unwrap_or_default()), freshness }
     };
-    APIGroupDiscovery { metadata: ObjectMeta::named("", &versions[0].group), versions: versions.iter().map(version).collect() }
+    APIGroupDiscovery {
+        metadata: ObjectMeta::named("", &versions[0].group),
+        versions: versions.iter().map(version).collect(),
+    }
 }
 
 /// Puts each subresource into its resource.
@@ -125,7 +135,12 @@ fn nested(mut flat: Vec<APIResource>) -> Vec<APIResourceDiscovery> {
             (whole.short_names, whole.categories) = (one.short_names, one.categories);
         } else {
             let subresource = subresource.to_owned();
-            whole.subresources.push(APISubresourceDiscovery { subresource, response_kind: kind, verbs: one.verbs, accepted_types: Vec::new() });
+            whole.subresources.push(APISubresourceDiscovery {
+                subresource,
+                response_kind: kind,
+                verbs: one.verbs,
+                accepted_types: Vec::new(),
+            });
         }
     }
     all

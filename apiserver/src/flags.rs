@@ -111,7 +111,8 @@ impl Flags {
     pub(crate) fn outgoing(&self) -> anyhow::Result<Outgoing> {
         let for_agents = KeyPair::files(&self.kubelet_client_certificate, &self.kubelet_client_key);
         let FrontProxyFlags { proxy_client_cert_file: certificate, proxy_client_key_file: key, .. } = &self.front_proxy;
-        let front_proxy = certificate.as_ref().zip(key.as_ref()).map(|(certificate, key)| KeyPair::files(certificate, key));
+        let front_proxy =
+            certificate.as_ref().zip(key.as_ref()).map(|(certificate, key)| KeyPair::files(certificate, key));
         Outgoing::new((Pem::file(&self.kubelet_certificate_authority), for_agents), front_proxy)
     }
 

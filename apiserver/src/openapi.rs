@@ -27,7 +27,9 @@ pub struct Document {
 }
 
 pub fn serve(call: &Call, edition: &Edition, path: &[&str]) -> Result<Response> {
-    let v2 = || keelson_openapi::v2(crate::VERSION, &edition.apis.iter().flat_map(|api| routes(api, true)).collect::<Vec<_>>());
+    let v2 = || {
+        keelson_openapi::v2(crate::VERSION, &edition.apis.iter().flat_map(|api| routes(api, true)).collect::<Vec<_>>())
+    };
     let [v2_json, v2_protobuf] = &edition.openapi_v2;
     // Making a document takes a while, during which this thread's other requests move on.
     tokio::task::block_in_place(|| match path {
@@ -46,7 +48,8 @@ pub fn serve(call: &Call, edition: &Edition, path: &[&str]) -> Result<Response> 
         }
         ["v3", rest @ ..] => {
             let api = edition.apis.iter().find(|api| api.root() == rest.join("/")).ok_or_else(Error::no_such_path)?;
-            let make = || Document::new(keelson_openapi::v3(crate::VERSION, &routes(api, false)).to_string().as_bytes());
+            let make =
+                || Document::new(keelson_openapi::v3(crate::VERSION, &routes(api, false)).to_string().as_bytes());
             api.openapi.get_or_init(make).reply(call, JSON)
         }
         _ => Err(Error::no_such_path()),
@@ -61,7 +64,9 @@ fn routes(api: &Api, is_v2: bool) -> Vec<Route> {
             subresource,
             kind,
             list_kind: objects.map_or_else(|| format!("{}List", kind.kind), |objects| objects.kind.list_kind()),
-            body: objects.and_then(|objects| objects.kind.open_schema(is_v2)).map_or(Body::BuiltIn(schema), Body::Custom),
+            body: objects
+                .and_then(|objects| objects.kind.open_schema(is_v2))
+                .map_or(Body::BuiltIn(schema), Body::Custom),
             verbs,
             patch_types: objects.map_or(&["*/*"], |objects| patch_types(&*objects.source.kind)),
         }

@@ -20,6 +20,7 @@ mod node_taints;
 mod ownership;
 mod pod_collector;
 mod pod_ranges;
+mod protection;
 mod replica_set;
 mod root_ca;
 mod service_account;

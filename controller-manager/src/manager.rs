@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use keelson_api::apps::ReplicaSet;
-use keelson_api::core::ReplicationController;
+use keelson_api::core::{PersistentVolume, PersistentVolumeClaim, ReplicationController};
+use keelson_api::storage::VolumeAttributesClass;
 use keelson_client::{Caches, Election, Key};
 use keelson_process::Process;
 use tokio::task::JoinSet;
@@ -18,6 +19,7 @@ use crate::node_lifecycle::NodeLifecycle;
 use crate::node_taints::NodeTaints;
 use crate::pod_collector::PodCollector;
 use crate::pod_ranges::{PodRanges, Pool};
+use crate::protection::Protection;
 use crate::replica_set::ReplicaSets;
 use crate::root_ca::RootCa;
 use crate::service_account::DefaultAccounts;
@@ -41,6 +43,9 @@ fn controllers(args: &Args, context: &Context, process: &Process) -> anyhow::Res
         Arc::new(NodeTaints::new(context)),
         Arc::new(TaintEviction::new(context)),
         Arc::new(Aggregation::new(context)),
+        Arc::new(Protection::<PersistentVolume>::new(context)),
+        Arc::new(Protection::<PersistentVolumeClaim>::new(context)),
+        Arc::new(Protection::<VolumeAttributesClass>::new(context)),
     ];
     if let Some(range) = args.cluster_cidr {
         all.push(Arc::new(PodRanges::new(context, Pool::new(range, args.node_cidr_mask_size)?)));

@@ -147,6 +147,12 @@ impl Lab {
         self.keelson(&["fault"]).args(words.split(' ')).succeeds()
     }
 
+    /// kubectl that talks to one API server, such as `apiserver-2`.
+    pub fn kubectl_at(&self, server: &str, args: &[&str]) -> Command {
+        let address = self.status(server).unwrap()["address"].as_str().unwrap().to_owned();
+        self.kubectl(&[&["--server", &format!("https://{address}")], args].concat())
+    }
+
     /// What `keelson status` says of a process.
     pub fn status(&self, process: &str) -> Result<Value, String> {
         let status: Value = serde_json::from_str(&self.keelson(&["status", "--json"]).attempt()?).unwrap();

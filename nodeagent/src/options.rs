@@ -64,7 +64,7 @@ pub struct Options {
     /// The credential with which Nodes and EndpointSlices are followed, such as kube-proxy's [default: --kubeconfig]
     #[arg(long, value_name = "FILE", help_heading = "Network")]
     pub network_kubeconfig: Option<PathBuf>,
-    /// The name servers of pods that use the cluster's DNS
+    /// The name servers of pods that use the cluster's DNS. If --node-ip is among them, the agent answers there
     #[arg(long, value_name = "IP,...", value_delimiter = ',', help_heading = "Network")]
     pub cluster_dns: Vec<IpAddr>,
     /// The domain of the cluster's DNS names

@@ -74,11 +74,8 @@ impl Struct for Custom {
 
 impl Message for Custom {
     fn schema() -> &'static Schema {
-        static SCHEMA: std::sync::LazyLock<Schema> = std::sync::LazyLock::new(|| Schema {
-            name: "Custom",
-            is_kind: false,
-            ..*PartialObjectMetadata::schema()
-        });
+        static SCHEMA: std::sync::LazyLock<Schema> =
+            std::sync::LazyLock::new(|| Schema { name: "Custom", is_kind: false, ..*PartialObjectMetadata::schema() });
         &SCHEMA
     }
 }

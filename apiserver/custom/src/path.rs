@@ -45,7 +45,8 @@ impl JsonPath {
             } else if let Some(rest) = text.strip_prefix('[') {
                 rest.split_once(']').and_then(|(inner, rest)| Some((subscript(inner)?, rest)))?
             } else {
-                let (name, rest) = unescape(text.strip_prefix('.')?, &['.', '[']).filter(|(name, _)| !name.is_empty())?;
+                let (name, rest) =
+                    unescape(text.strip_prefix('.')?, &['.', '[']).filter(|(name, _)| !name.is_empty())?;
                 (if name == "*" { Step::Every } else { Step::Field(name) }, rest)
             };
             steps.push(step);
@@ -184,7 +185,24 @@ mod tests {
 
     #[test]
     fn no_text_makes_it_panic() {
-        let pieces = [".", "..", "[", "]", "[?(", ")]", "@", "'", "\\", "*", ":", "-1", "9223372036854775807", "==", "é", "list"];
+        let pieces = [
+            ".",
+            "..",
+            "[",
+            "]",
+            "[?(",
+            ")]",
+            "@",
+            "'",
+            "\\",
+            "*",
+            ":",
+            "-1",
+            "9223372036854775807",
+            "==",
+            "é",
+            "list",
+        ];
         let mut rng = StdRng::seed_from_u64(1);
         let mut draw = || (0..rng.random_range(1..9)).map(|_| *pieces.choose(&mut rng).unwrap()).collect::<String>();
         let found = (0..50_000).filter_map(|_| JsonPath::parse(&draw())?.first(&sample()).cloned()).count();

@@ -48,7 +48,8 @@ fn loosen(schema: &mut Map<String, Value>, is_open: bool) {
     let properties = schema.get("properties").cloned().unwrap_or_default();
     let are_values_nullable = schema.get("additionalProperties").is_some_and(|values| values["nullable"] == true);
     if let Some(Value::Array(required)) = schema.get_mut("required") {
-        required.retain(|name| !are_values_nullable && properties[name.as_str().unwrap_or_default()]["nullable"] != true);
+        required
+            .retain(|name| !are_values_nullable && properties[name.as_str().unwrap_or_default()]["nullable"] != true);
     }
     schema.retain(|keyword, _| match keyword.as_str() {
         "allOf" | "anyOf" | "oneOf" | "not" | "default" => false,

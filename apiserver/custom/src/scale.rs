@@ -31,7 +31,8 @@ impl Scaling {
     /// Whatever is written must fit into a Scale.
     pub fn check(&self, object: &Custom, part: Part, at: At<'_>) {
         let check = |path: &[String], fits: fn(&Value) -> bool, detail| {
-            let is_in_way = |length| object.get(&path[..length]).is_some_and(|step| !step.is_object() && !step.is_null());
+            let is_in_way =
+                |length| object.get(&path[..length]).is_some_and(|step| !step.is_object() && !step.is_null());
             if (1..path.len()).any(is_in_way) || object.get(path).is_some_and(|found| !fits(found)) {
                 at.field(&format!(".{}", path.join("."))).report(keelson_kinds::Problem::Invalid, None, detail);
             }

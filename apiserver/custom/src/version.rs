@@ -177,7 +177,10 @@ impl Kind for Version {
 
     fn blank(&self) -> Box<dyn Object> {
         let head = [("apiVersion", self.resource.api_version()), ("kind", self.resource.kind.to_owned())];
-        Box::new(Custom { rest: head.into_iter().map(|(key, text)| (key.to_owned(), text.into())).collect(), ..Custom::default() })
+        Box::new(Custom {
+            rest: head.into_iter().map(|(key, text)| (key.to_owned(), text.into())).collect(),
+            ..Custom::default()
+        })
     }
 
     fn copy(&self, object: &dyn Object) -> Box<dyn Object> {

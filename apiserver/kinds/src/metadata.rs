@@ -98,16 +98,14 @@ pub(crate) fn selector(selector: &LabelSelector, at: At<'_>) {
 }
 
 pub fn requirement(requirement: &LabelSelectorRequirement, at: At<'_>) {
-        match (requirement.operator.as_str(), requirement.values.is_empty()) {
-            ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
-            ("In" | "NotIn", true) => at.field("values").required("In and NotIn need values"),
-            ("Exists" | "DoesNotExist", false) => {
-                at.field("values").forbidden("Exists and DoesNotExist take no values")
-            }
-            (other, _) => at.field("operator").invalid(other, "not a valid selector operator"),
-        }
-        at.field("key").follows(&requirement.key, names::qualified_name);
-        at.field("values").each(&requirement.values, |value, at| at.follows(value, names::label_value));
+    match (requirement.operator.as_str(), requirement.values.is_empty()) {
+        ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
+        ("In" | "NotIn", true) => at.field("values").required("In and NotIn need values"),
+        ("Exists" | "DoesNotExist", false) => at.field("values").forbidden("Exists and DoesNotExist take no values"),
+        (other, _) => at.field("operator").invalid(other, "not a valid selector operator"),
+    }
+    at.field("key").follows(&requirement.key, names::qualified_name);
+    at.field("values").each(&requirement.values, |value, at| at.follows(value, names::label_value));
 }
 
 pub(crate) fn conditions(conditions: &[Condition], at: At<'_>) {

@@ -50,7 +50,11 @@ pub(crate) fn is_standard_in_quota(name: &str) -> bool {
 
 fn qualified_unless(is_standard: bool, name: &str, of: &str) -> Verdict {
     names::qualified_name(name)?;
-    if is_standard || name.contains('/') { Ok(()) } else { Err(format!("must be a standard resource{of}, or have a domain")) }
+    if is_standard || name.contains('/') {
+        Ok(())
+    } else {
+        Err(format!("must be a standard resource{of}, or have a domain"))
+    }
 }
 
 pub(crate) fn any_name(name: &str) -> Verdict {

@@ -86,7 +86,10 @@ pub fn of(parent: &ObjectMeta, path: &[&str], wanted: i32, status: ScaleStatus) 
 /// Gives the field at `path` to those who own the Scale's number.
 pub fn hand_over(parent: &mut ObjectMeta, path: &[&str], scale: &Scale, resource: &ResourceType) {
     let (mut all, field) = (owners(parent), FieldSet::path(path));
-    all.hand_part_to(&field, owners(&scale.metadata).of_part(&FieldSet::path(REPLICAS), &field, &resource.api_version()));
+    all.hand_part_to(
+        &field,
+        owners(&scale.metadata).of_part(&FieldSet::path(REPLICAS), &field, &resource.api_version()),
+    );
     parent.managed_fields = all.into_entries();
 }
 
@@ -101,7 +104,8 @@ impl<T: Scalable> View for ScaleOf<T> {
 
     fn show(&self, stored: &dyn Object) -> Box<dyn Object> {
         let (wanted, replicas, selector) = typed::<T>(stored).size();
-        let selector = selector.and_then(|selector| Selector::try_from(&*selector).ok()).unwrap_or_default().to_string();
+        let selector =
+            selector.and_then(|selector| Selector::try_from(&*selector).ok()).unwrap_or_default().to_string();
         Box::new(of(stored.metadata(), REPLICAS, wanted.unwrap_or(1), ScaleStatus { replicas, selector }))
     }
 

@@ -30,6 +30,23 @@ pub fn write(name: &str, old: Option<&str>, new: &str, part: Part) -> (Value, St
     (json::to_value(&*object), faults.join(", "))
 }
 
+/// Each case is what a create states, and its faults.
+#[track_caller]
+pub fn creates(name: &str, cases: &[(&str, &str)]) {
+    for (fields, expected) in cases {
+        assert_eq!(write(name, None, fields, Part::Main).1, *expected, "{name} {fields}");
+    }
+}
+
+/// Each case replaces some text in `old`, and has these faults.
+#[track_caller]
+pub fn updates(name: &str, part: Part, old: &str, cases: &[(&str, &str, &str)]) {
+    for (from, to, expected) in cases {
+        assert!(old.contains(from), "{from}");
+        assert_eq!(write(name, Some(old), &old.replacen(from, to, 1), part).1, *expected, "{name}: {from} to {to}");
+    }
+}
+
 #[test]
 fn every_kind_fills_its_columns_and_fields() {
     for kind in stored() {

@@ -54,9 +54,16 @@ pub async fn stream(call: &Call, request: Request) -> Result<Response> {
     checked(&pod, relay(call, request, &Peer::at_url(Trust::Agents), &url, HeaderMap::new()).await).await
 }
 
-async fn url(call: &Call, pod: &Pod, action: &str, container: Option<&str>, query: Vec<(&str, &str)>) -> Result<String> {
+async fn url(
+    call: &Call,
+    pod: &Pod,
+    action: &str,
+    container: Option<&str>,
+    query: Vec<(&str, &str)>,
+) -> Result<String> {
     let node = fetch::<Node>(call, &pod.spec.node_name).await?;
-    let address = agent_address(&node, None).ok_or_else(|| Error::internal(format!("{} has no address", node.metadata.name)))?;
+    let address =
+        agent_address(&node, None).ok_or_else(|| Error::internal(format!("{} has no address", node.metadata.name)))?;
     let path: Vec<_> = [action, &pod.metadata.namespace, &pod.metadata.name].into_iter().chain(container).collect();
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
     Ok(format!("https://{address}/{}?{query}", path.join("/")))

@@ -26,7 +26,8 @@ pub async fn evict(call: &Call) -> Result<Response> {
     let options = *eviction.delete_options.unwrap_or_default();
     let dry_run = check_options(&options, &call.query)?;
     let (server, namespace, fence) = (&*call.server, call.access.namespace.as_str(), call.fence.as_ref());
-    let (pods, budgets) = (Source::from(server.cache.of::<Pod>()), Source::from(server.cache.of::<PodDisruptionBudget>()));
+    let (pods, budgets) =
+        (Source::from(server.cache.of::<Pod>()), Source::from(server.cache.of::<PodDisruptionBudget>()));
 
     for tries_left in (0..TRIES).rev() {
         let pod = fetch::<Pod>(call, &call.access.name).await?;
@@ -35,7 +36,10 @@ pub async fn evict(call: &Call) -> Result<Response> {
         // Nothing is spent on a delete that would be refused.
         plain.plan(Some(&pod)).await?;
         match budget_to_spend(call, &pod).await? {
-            Some(budget) => _ = change(server, Target { source: &budgets, namespace, name: &budget, dry_run, fence }, &Spend(name)).await?,
+            Some(budget) => {
+                _ = change(server, Target { source: &budgets, namespace, name: &budget, dry_run, fence }, &Spend(name))
+                    .await?
+            }
             // It goes for free only as it was judged.
             None if !pod.is_ready() => {
                 let wanted: &mut Preconditions = options.preconditions.get_or_insert_default();
@@ -46,7 +50,11 @@ pub async fn evict(call: &Call) -> Result<Response> {
         let delete = Disrupt(Delete { call: Some(call), kind: &*pods.kind, name, options: &options });
         match change(server, Target { source: &pods, namespace, name, dry_run, fence }, &delete).await {
             Err(error) if error.code() == 409 && !pod.is_ready() && tries_left > 0 => {}
-            outcome => return outcome.and_then(|_| created(call, &Status { status: "Success".to_owned(), code: 201, ..Status::default() })),
+            outcome => {
+                return outcome.and_then(|_| {
+                    created(call, &Status { status: "Success".to_owned(), code: 201, ..Status::default() })
+                });
+            }
         }
     }
     unreachable!("the last try returns")
@@ -65,7 +73,9 @@ async fn budget_to_spend(call: &Call, pod: &Pod) -> Result<Option<String>> {
     match &all.iter().map(|entry| entry.owned()).filter(selects).collect::<Vec<_>>()[..] {
         [] => Ok(None),
         [budget] => Ok((pod.is_ready() || !spares_unready(budget)).then(|| budget.metadata.name.clone())),
-        _ => Err(Error::unexplained("This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.")),
+        _ => Err(Error::unexplained(
+            "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.",
+        )),
     }
 }
 
@@ -79,7 +89,8 @@ struct Spend<'a>(&'a str);
 
 impl Edit for Spend<'_> {
     async fn plan(&self, old: Option<&dyn Object>) -> Result<Plan> {
-        let mut budget = old.and_then(downcast::<PodDisruptionBudget>).ok_or_else(|| refusal("it has just been deleted"))?.clone();
+        let mut budget =
+            old.and_then(downcast::<PodDisruptionBudget>).ok_or_else(|| refusal("it has just been deleted"))?.clone();
         spend(&mut budget, self.0, Time::now()).map(|()| Plan::Put(Box::new(budget)))
     }
 }
@@ -92,14 +103,18 @@ fn refusal(why: &str) -> Error {
 fn spend(PodDisruptionBudget { metadata, status, .. }: &mut PodDisruptionBudget, pod: &str, now: Time) -> Result<()> {
     let name = &metadata.name;
     if status.observed_generation < metadata.generation {
-        return Err(refusal(&format!("The disruption budget {name} is still being processed by the server.")).retry_soon());
+        return Err(
+            refusal(&format!("The disruption budget {name} is still being processed by the server.")).retry_soon()
+        );
     }
     if status.disrupted_pods.len() > MAX_UNCONFIRMED {
         return Err(Subject::new(PodDisruptionBudget::TYPE, name).forbidden("too many evictions are not confirmed yet"));
     }
     if status.disruptions_allowed <= 0 {
         let (needed, healthy) = (status.desired_healthy, status.current_healthy);
-        return Err(refusal(&format!("The disruption budget {name} needs {needed} healthy pods and has {healthy} currently")));
+        return Err(refusal(&format!(
+            "The disruption budget {name} needs {needed} healthy pods and has {healthy} currently"
+        )));
     }
     status.disruptions_allowed -= 1;
     status.disrupted_pods.insert(pod.to_owned(), now);
@@ -107,7 +122,14 @@ fn spend(PodDisruptionBudget { metadata, status, .. }: &mut PodDisruptionBudget,
         let [r#type, state, reason] = ["DisruptionAllowed", "False", "InsufficientPods"].map(str::to_owned);
         status.conditions.retain(|condition| condition.r#type != r#type);
         let (observed_generation, last_transition_time) = (status.observed_generation, Some(now));
-        status.conditions.push(Condition { r#type, status: state, reason, observed_generation, last_transition_time, message: String::new() });
+        status.conditions.push(Condition {
+            r#type,
+            status: state,
+            reason,
+            observed_generation,
+            last_transition_time,
+            message: String::new(),
+        });
     }
     Ok(())
 }
@@ -123,7 +145,8 @@ impl Edit for Disrupt<'_> {
         {
             let words = ["DisruptionTarget", "True", "EvictionByEvictionAPI", "Eviction API: evicting"];
             let [r#type, status, reason, message] = words.map(str::to_owned);
-            pod.status.set_condition(PodCondition { r#type, status, reason, message, ..Default::default() }, Time::now());
+            pod.status
+                .set_condition(PodCondition { r#type, status, reason, message, ..Default::default() }, Time::now());
         }
         Ok(plan)
     }
@@ -138,7 +161,8 @@ mod tests {
 
     #[test]
     fn a_budget_gives_only_what_its_controller_has_counted() {
-        let counted = json!({"metadata": {"generation": 1}, "status": {"observedGeneration": 1, "disruptionsAllowed": 2}});
+        let counted =
+            json!({"metadata": {"generation": 1}, "status": {"observedGeneration": 1, "disruptionsAllowed": 2}});
         let mut budget = PodDisruptionBudget::from_value(&counted).unwrap();
         let mut changed = budget.clone();
         changed.metadata.generation = 2;

@@ -32,7 +32,9 @@ impl Strategy for Components {
 
     fn row(ComponentStatus { metadata, conditions }: &ComponentStatus, _now: Timestamp) -> Vec<Value> {
         let ComponentCondition { status, message, error, .. } = conditions.first().cloned().unwrap_or_default();
-        [metadata.name.as_str(), if status == "True" { "Healthy" } else { "Unhealthy" }, &message, &error].map(Value::from).into()
+        [metadata.name.as_str(), if status == "True" { "Healthy" } else { "Unhealthy" }, &message, &error]
+            .map(Value::from)
+            .into()
     }
 }
 
@@ -45,7 +47,8 @@ pub async fn report(call: &Call) -> Result<Response> {
         Err(error) => ["Healthy", "False", "", &error.to_string()].map(str::to_owned),
     };
     let conditions = vec![ComponentCondition { r#type, status, message, error }];
-    let entry = Entry::new(&source.kind, &mut ComponentStatus { metadata: ObjectMeta::named("", STORE), conditions }, 0);
+    let entry =
+        Entry::new(&source.kind, &mut ComponentStatus { metadata: ObjectMeta::named("", STORE), conditions }, 0);
     match (call.access.verb.as_str(), call.access.name.as_str()) {
         ("list", _) => Ok(presenter.list(ListMeta::default(), &[Arc::new(entry)])),
         (_, STORE) => Ok(presenter.reply(StatusCode::OK, &entry)),

@@ -27,7 +27,14 @@ const EVICTION: &ResourceType =
     &ResourceType { group: "policy", version: "v1", kind: "Eviction", plural: "", namespaced: true };
 
 pub fn endpoints() -> Vec<Endpoint> {
-    let endpoint = |resource, subresource, body, verbs, handler| Endpoint { resource, subresource, body, verbs, short_names: &[], handler };
+    let endpoint = |resource, subresource, body, verbs, handler| Endpoint {
+        resource,
+        subresource,
+        body,
+        verbs,
+        short_names: &[],
+        handler,
+    };
     macro_rules! actions {
         ($($verb:literal $on:ident $subresource:literal $body:ident $action:path;)*) => {[$(
             endpoint($on::TYPE, $subresource, ($body::TYPE, $body::schema()), &[$verb], Handler::Action(|call| Box::pin($action(call))))
@@ -63,7 +70,8 @@ pub fn endpoints() -> Vec<Endpoint> {
         ANY Service "proxy" "ServiceProxyOptions" proxy::forward;
     };
     let evict = Handler::Action(|call| Box::pin(eviction::evict(call)));
-    let (health, report) = ((ComponentStatus::TYPE, ComponentStatus::schema()), Handler::Action(|call| Box::pin(health::report(call))));
+    let (health, report) =
+        ((ComponentStatus::TYPE, ComponentStatus::schema()), Handler::Action(|call| Box::pin(health::report(call))));
     let others = [
         endpoint(Pod::TYPE, "eviction", (EVICTION, Eviction::schema()), &["create"], evict),
         Endpoint { short_names: &["cs"], ..endpoint(health.0, "", health, &["get", "list"], report) },

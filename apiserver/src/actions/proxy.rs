@@ -14,14 +14,24 @@ use crate::outgoing::{Peer, Trust, agent_address, host_and_port, relay, service_
 use crate::status::{Error, Result};
 
 pub async fn forward(call: &Call, request: Request) -> Result<Response> {
-    let (mut scheme, name, port) = split(&call.access.name).ok_or_else(|| Error::bad_request("write the name as [SCHEME:]NAME[:PORT]"))?;
-    let number = || (!port.is_empty()).then(|| port.parse::<u16>().map(i32::from)).transpose().map_err(Error::bad_request);
-    let unavailable = |why: &dyn std::fmt::Display| Error::new(503, "ServiceUnavailable", format!("error trying to reach service: {why:#}"));
+    let (mut scheme, name, port) =
+        split(&call.access.name).ok_or_else(|| Error::bad_request("write the name as [SCHEME:]NAME[:PORT]"))?;
+    let number =
+        || (!port.is_empty()).then(|| port.parse::<u16>().map(i32::from)).transpose().map_err(Error::bad_request);
+    let unavailable = |why: &dyn std::fmt::Display| {
+        Error::new(503, "ServiceUnavailable", format!("error trying to reach service: {why:#}"))
+    };
     let mut trust = Trust::Anyone;
     let address = match call.access.resource.as_str() {
         "pods" => {
             let pod = fetch::<Pod>(call, name).await?;
-            let first = pod.spec.containers.iter().flat_map(|container| &container.ports).next().map(|port| port.container_port);
+            let first = pod
+                .spec
+                .containers
+                .iter()
+                .flat_map(|container| &container.ports)
+                .next()
+                .map(|port| port.container_port);
             host_and_port(&pod.status.pod_ip, number()?.or(first).unwrap_or(if scheme == "https" { 443 } else { 80 }))
         }
         "services" => {

@@ -6,12 +6,12 @@ use keelson_api::authorization::*;
 use keelson_api::rbac::PolicyRule;
 use keelson_api::{Resource, Time};
 
-use keelson_api::meta::ObjectMeta;
-use keelson_kinds::{At, metadata};
 use super::{created, validate};
 use crate::auth::{self, Access, rbac};
 use crate::http::Call;
 use crate::status::{Error, Result};
+use keelson_api::meta::ObjectMeta;
+use keelson_kinds::{At, metadata};
 
 pub async fn token(call: &Call) -> Result<Response> {
     let (mut review, server) = (call.decode::<TokenReview>()?, &call.server);
@@ -56,7 +56,8 @@ pub async fn own_access(call: &Call) -> Result<Response> {
 }
 
 pub async fn own_rules(call: &Call) -> Result<Response> {
-    let (namespace, mut review) = (call.decode::<SelfSubjectRulesReview>()?.spec.namespace, SelfSubjectRulesReview::default());
+    let (namespace, mut review) =
+        (call.decode::<SelfSubjectRulesReview>()?.spec.namespace, SelfSubjectRulesReview::default());
     if namespace.is_empty() {
         return Err(Error::bad_request("no namespace on request"));
     }
@@ -109,7 +110,13 @@ async fn judge(
 }
 
 /// Only a local review has a `namespace`.
-fn validate_question(namespace: &str, user: &UserInfo, resource: Option<&ResourceAttributes>, has_path: bool, at: At<'_>) {
+fn validate_question(
+    namespace: &str,
+    user: &UserInfo,
+    resource: Option<&ResourceAttributes>,
+    has_path: bool,
+    at: At<'_>,
+) {
     if user.username.is_empty() && user.groups.is_empty() {
         at.field("user").invalid("", "at least one of user or group must be specified");
     }
@@ -118,18 +125,27 @@ fn validate_question(namespace: &str, user: &UserInfo, resource: Option<&Resourc
     }
     let at = at.field("resourceAttributes");
     let Some(asked) = resource else {
-        return if !has_path { at.invalid("", "exactly one of nonResourceAttributes or resourceAttributes must be specified") };
+        return if !has_path {
+            at.invalid("", "exactly one of nonResourceAttributes or resourceAttributes must be specified")
+        };
     };
     if !namespace.is_empty() && asked.namespace != namespace {
         at.field("namespace").invalid(&asked.namespace, "must match metadata.namespace");
     }
     let fields = asked.field_selector.iter().map(|all| ("fieldSelector", &all.raw_selector, all.requirements.len()));
-    for (field, raw, count) in fields.chain(asked.label_selector.iter().map(|all| ("labelSelector", &all.raw_selector, all.requirements.len()))) {
+    for (field, raw, count) in fields
+        .chain(asked.label_selector.iter().map(|all| ("labelSelector", &all.raw_selector, all.requirements.len())))
+    {
         match (raw.is_empty(), count) {
-            (true, 0) => at.field(field).field("requirements").required("a selector needs requirements or a rawSelector"),
+            (true, 0) => {
+                at.field(field).field("requirements").required("a selector needs requirements or a rawSelector")
+            }
             (false, 1..) => at.field(field).field("rawSelector").invalid(raw, "cannot go with requirements"),
             _ => {}
         }
     }
-    asked.label_selector.iter().for_each(|all| at.field("labelSelector.requirements").each(&all.requirements, metadata::requirement));
+    asked
+        .label_selector
+        .iter()
+        .for_each(|all| at.field("labelSelector.requirements").each(&all.requirements, metadata::requirement));
 }

@@ -35,13 +35,19 @@ pub async fn resolve(attempt: Attempt<'_>, pod: &mut Pod) -> Result<()> {
 
 fn default_priority(cache: &Cache) -> Option<PriorityClass> {
     let all = cache.of::<PriorityClass>().all("");
-    all.iter().map(|entry| entry.shared::<PriorityClass>()).filter(|class| class.global_default).min_by_key(|class| class.value).cloned()
+    all.iter()
+        .map(|entry| entry.shared::<PriorityClass>())
+        .filter(|class| class.global_default)
+        .min_by_key(|class| class.value)
+        .cloned()
 }
 
 fn take_priority(spec: &mut PodSpec, class: PriorityClass) -> Result<(), &'static str> {
     let policy = class.preemption_policy.unwrap_or_else(|| "PreemptLowerPriority".to_owned());
     spec.priority_class_name = class.metadata.name;
-    if *spec.priority.get_or_insert(class.value) != class.value || *spec.preemption_policy.get_or_insert_with(|| policy.clone()) != policy {
+    if *spec.priority.get_or_insert(class.value) != class.value
+        || *spec.preemption_policy.get_or_insert_with(|| policy.clone()) != policy
+    {
         return Err("priority and preemptionPolicy come from priorityClassName, and may not differ from the class's");
     }
     Ok(())
@@ -74,8 +80,12 @@ pub fn keep_priority(object: &mut dyn Object, old: &dyn Object) {
 
 pub fn check_default(attempt: Attempt<'_>, object: &dyn Object) -> Result<()> {
     let Some(class) = downcast::<PriorityClass>(object).filter(|class| class.global_default) else { return Ok(()) };
-    match default_priority(&attempt.server.cache).map(|other| other.metadata.name).filter(|name| *name != class.metadata.name) {
-        Some(other) => Err(attempt.refuse(object, format!("PriorityClass {other} is already marked as default. Only one default can exist"))),
+    match default_priority(&attempt.server.cache)
+        .map(|other| other.metadata.name)
+        .filter(|name| *name != class.metadata.name)
+    {
+        Some(other) => Err(attempt
+            .refuse(object, format!("PriorityClass {other} is already marked as default. Only one default can exist"))),
         None => Ok(()),
     }
 }
@@ -97,8 +107,10 @@ pub fn choose_default(cache: &Cache, object: &mut dyn Object) {
 }
 
 fn newest_default<T: Resource>(cache: &Cache, domain: &str) -> Option<String> {
-    let (all, marks) = (cache.of::<T>().all(""), ["", "beta."].map(|stage| format!("{domain}.{stage}kubernetes.io/is-default-class")));
+    let (all, marks) =
+        (cache.of::<T>().all(""), ["", "beta."].map(|stage| format!("{domain}.{stage}kubernetes.io/is-default-class")));
     let classes = all.iter().map(|entry| entry.shared::<T>().metadata());
-    let defaults = classes.filter(|class| marks.iter().any(|mark| class.annotations.get(mark).is_some_and(|value| value == "true")));
+    let defaults = classes
+        .filter(|class| marks.iter().any(|mark| class.annotations.get(mark).is_some_and(|value| value == "true")));
     defaults.min_by_key(|class| Reverse(class.creation_timestamp)).map(|class| class.name.clone())
 }

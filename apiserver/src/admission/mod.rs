@@ -15,9 +15,9 @@ use keelson_api::authentication::UserInfo;
 use keelson_api::core::{Node, Pod};
 use keelson_kinds::downcast_mut;
 
-pub use unenforced::warning;
 pub use node::check_token;
 pub use pod::Tolerance;
+pub use unenforced::warning;
 
 use crate::auth::Access;
 use crate::server::Server;

@@ -23,7 +23,9 @@ pub async fn check(attempt: Attempt<'_>, object: &dyn Object) -> Result<()> {
     let Some(new) = downcast::<CertificateSigningRequest>(object) else { return Ok(()) };
     let signer = new.spec.signer_name.as_str();
     let verb = match attempt.old.and_then(downcast::<CertificateSigningRequest>) {
-        None if signer == FOR_CLIENTS && requested_groups(&new.spec.request.0).is_ok_and(|all| all.iter().any(|one| one == MASTERS)) => {
+        None if signer == FOR_CLIENTS
+            && requested_groups(&new.spec.request.0).is_ok_and(|all| all.iter().any(|one| one == MASTERS)) =>
+        {
             return Err(attempt.refuse(object, format!("use of {signer} signer with {MASTERS} group is not allowed")));
         }
         Some(_) if attempt.access.subresource == "approval" => "approve",
@@ -31,7 +33,9 @@ pub async fn check(attempt: Attempt<'_>, object: &dyn Object) -> Result<()> {
         _ => return Ok(()),
     };
     for name in [signer, &format!("{}/*", signer.split('/').next().unwrap_or_default())] {
-        if auth::allows(attempt.server, attempt.user, &Access::to(verb, "certificates.k8s.io", "signers", "", name)).await {
+        if auth::allows(attempt.server, attempt.user, &Access::to(verb, "certificates.k8s.io", "signers", "", name))
+            .await
+        {
             return Ok(());
         }
     }

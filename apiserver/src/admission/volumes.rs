@@ -21,15 +21,20 @@ pub fn protect(object: &mut dyn Object) {
 }
 
 pub fn check_growth(attempt: Attempt<'_>, object: &dyn Object) -> Result<(), &'static str> {
-    let Some((new, old)) = downcast::<PersistentVolumeClaim>(object).zip(attempt.old.and_then(downcast::<PersistentVolumeClaim>)) else {
+    let Some((new, old)) =
+        downcast::<PersistentVolumeClaim>(object).zip(attempt.old.and_then(downcast::<PersistentVolumeClaim>))
+    else {
         return Ok(());
     };
     if new.spec.resources.requests.get("storage") <= old.spec.resources.requests.get("storage") {
         return Ok(());
     }
-    let class = old.spec.storage_class_name.as_ref().and_then(|name| attempt.server.cache.of::<StorageClass>().get("", name));
+    let class =
+        old.spec.storage_class_name.as_ref().and_then(|name| attempt.server.cache.of::<StorageClass>().get("", name));
     match class.is_some_and(|class| class.shared::<StorageClass>().allow_volume_expansion == Some(true)) {
         true => Ok(()),
-        false => Err("only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize"),
+        false => Err(
+            "only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize",
+        ),
     }
 }

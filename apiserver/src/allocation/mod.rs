@@ -31,12 +31,19 @@ pub fn family_of(address: IpAddr) -> &'static str {
 }
 
 /// Chooses for a Service what seems to be free. Any other object stays as it is.
-pub async fn assign(server: &Server, object: &mut dyn Object, old: Option<&dyn Object>, part: Part) -> Result<Vec<Fault>> {
+pub async fn assign(
+    server: &Server,
+    object: &mut dyn Object,
+    old: Option<&dyn Object>,
+    part: Part,
+) -> Result<Vec<Fault>> {
     let Some(new) = downcast_mut::<Service>(object).filter(|_| part == Part::Main) else { return Ok(Vec::new()) };
     // An address that was just given back, and a range that was just added, can be asked for.
     server.cache.catch_up(&server.store).await?;
-    let ports = if ["NodePort", "LoadBalancer"].contains(&&*new.spec.r#type) { Some(Ports::read(server).await?) } else { None };
-    let families: Vec<_> = server.services.service_cluster_ip_range.iter().map(|range| family_of(range.addr())).collect();
+    let ports =
+        if ["NodePort", "LoadBalancer"].contains(&&*new.spec.r#type) { Some(Ports::read(server).await?) } else { None };
+    let families: Vec<_> =
+        server.services.service_cluster_ip_range.iter().map(|range| family_of(range.addr())).collect();
     let addresses = server.cache.of::<IPAddress>();
     let pool = Pool {
         families: &families,
@@ -51,7 +58,8 @@ pub async fn assign(server: &Server, object: &mut dyn Object, old: Option<&dyn O
 
 fn ranges(server: &Server) -> Vec<IpNet> {
     let all = server.cache.of::<ServiceCIDR>().all("").into_iter().map(|entry| entry.owned::<ServiceCIDR>());
-    let is_barred = |one: &ServiceCIDR| one.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status != "True");
+    let is_barred =
+        |one: &ServiceCIDR| one.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status != "True");
     let usable = all.filter(|one| !one.metadata.is_deleting() && !is_barred(one));
     usable.flat_map(|one| one.spec.cidrs).filter_map(|text| text.parse().ok()).collect()
 }
@@ -90,7 +98,8 @@ pub async fn claims(server: &Server, old: Option<&dyn Object>, new: Option<&dyn 
         }
     }
 
-    let [before, after] = [old, new].map(|one| one.iter().flat_map(|one| service::node_ports(&one.spec)).collect::<BTreeSet<_>>());
+    let [before, after] =
+        [old, new].map(|one| one.iter().flat_map(|one| service::node_ports(&one.spec)).collect::<BTreeSet<_>>());
     if before != after {
         let mut ports = Ports::read(server).await?;
         ports.taken.retain(|port| !before.contains(port));

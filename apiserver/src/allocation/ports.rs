@@ -30,7 +30,8 @@ impl Ports {
             Some(bitmap) => offsets(&bitmap.data.0).map(|offset| offset + i32::from(first)).collect(),
             None => {
                 server.cache.catch_up(&server.store).await?;
-                let services: Vec<Service> = server.cache.of::<Service>().all("").iter().map(|entry| entry.owned()).collect();
+                let services: Vec<Service> =
+                    server.cache.of::<Service>().all("").iter().map(|entry| entry.owned()).collect();
                 services.iter().flat_map(|service| node_ports(&service.spec)).collect()
             }
         };
@@ -47,7 +48,10 @@ impl Ports {
 
 /// The bitmap is one big-endian number.
 fn offsets(bits: &[u8]) -> impl Iterator<Item = i32> {
-    bits.iter().rev().zip(0..).flat_map(|(byte, index)| (0..8).filter(move |bit| byte >> bit & 1 == 1).map(move |bit| 8 * index + bit))
+    bits.iter()
+        .rev()
+        .zip(0..)
+        .flat_map(|(byte, index)| (0..8).filter(move |bit| byte >> bit & 1 == 1).map(move |bit| 8 * index + bit))
 }
 
 fn bits(offsets: impl Iterator<Item = i32>) -> Vec<u8> {

@@ -49,7 +49,9 @@ async fn restore(server: &Server, mut default: Box<dyn Object>) -> Result<()> {
     shelf.kind.fill_defaults(&mut *default);
     let ObjectMeta { namespace, name, .. } = default.metadata();
     let edit = Restore { kind: &*shelf.kind, default: &*default };
-    change(server, Target { source: &shelf.into(), namespace, name, dry_run: false, fence: None }, &edit).await.map(drop)
+    change(server, Target { source: &shelf.into(), namespace, name, dry_run: false, fence: None }, &edit)
+        .await
+        .map(drop)
 }
 
 /// Creates what is missing, and gives back rules and subjects that were taken away. Additions stay.

@@ -53,7 +53,8 @@ impl Entry {
         let mut object = kind.blank();
         if wire::is_protobuf(value) {
             protobuf::decode(Envelope::open(value)?.message, &mut *object)?;
-        } else if json::decode(value, &mut *object)?.api_version != kind.schema().api_version && !kind.info().is_custom {
+        } else if json::decode(value, &mut *object)?.api_version != kind.schema().api_version && !kind.info().is_custom
+        {
             let mut older = serde_json::from_slice(value).unwrap_or_default();
             kind.upgrade(&mut older);
             json::decode_value(&older, &mut *object)?;

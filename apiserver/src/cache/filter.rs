@@ -77,7 +77,10 @@ impl Filter {
 
     /// Takes out what concerns the kind's own fields.
     pub fn take_own(&mut self) -> Self {
-        Self { terms: self.terms.extract_if(.., |term| matches!(term.field, Field::Own(_))).collect(), ..Self::default() }
+        Self {
+            terms: self.terms.extract_if(.., |term| matches!(term.field, Field::Own(_))).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -59,7 +59,12 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn new(name: &str, kind: Arc<dyn Kind>, floor: i64) -> Arc<Self> {
-        let shelf = Self { folder: format!("{ROOT}{name}/"), kind, objects: RwLock::default(), changed: watch::Sender::new(floor) };
+        let shelf = Self {
+            folder: format!("{ROOT}{name}/"),
+            kind,
+            objects: RwLock::default(),
+            changed: watch::Sender::new(floor),
+        };
         shelf.objects.write().reset(BTreeMap::new(), floor);
         shelf.into()
     }
@@ -153,7 +158,9 @@ impl Cache {
     fn tidy(&self, now: Instant) {
         let CustomShelves { by_folder, floor } = &mut *self.custom.write();
         self.shelves().chain(by_folder.values()).for_each(|shelf| shelf.objects.write().tidy(now));
-        for (_, unused) in by_folder.extract_if(|_, shelf| Arc::strong_count(shelf) == 1 && shelf.objects.read().is_empty()) {
+        for (_, unused) in
+            by_folder.extract_if(|_, shelf| Arc::strong_count(shelf) == 1 && shelf.objects.read().is_empty())
+        {
             *floor = (*floor).max(*unused.changed.borrow());
         }
     }

@@ -47,7 +47,7 @@ fn a_past_list_and_the_events_since_agree_with_what_was_written() {
                 .collect()
         };
         let replay = |mut state: BTreeMap<String, i64>, events: Vec<Event>| {
-            for Event { change, entry } in events {
+            for Event { change, entry, .. } in events {
                 assert_eq!(state.remove(&*entry.name).is_none(), change == "ADDED", "seed {seed}");
                 state.extend((change != "DELETED").then(|| (entry.name.to_string(), entry.revision)));
             }

@@ -30,8 +30,9 @@ impl Edition {
 
     pub(super) fn next(&self, catalog: &Catalog, cache: &Cache, stamp: [i64; 2]) -> Self {
         let stored = cache.of::<CustomResourceDefinition>().all("").into_iter();
-        let definitions: BTreeMap<_, _> =
-            stored.map(|entry| (entry.name.to_string(), Definition::read(&entry, self.definitions.get(&*entry.name), cache))).collect();
+        let definitions: BTreeMap<_, _> = stored
+            .map(|entry| (entry.name.to_string(), Definition::read(&entry, self.definitions.get(&*entry.name), cache)))
+            .collect();
         for (name, before) in &self.definitions {
             before.retire_unless_in(definitions.get(name));
         }
@@ -39,7 +40,8 @@ impl Edition {
         let services: Vec<APIService> = cache.of::<APIService>().all("").iter().map(|entry| entry.owned()).collect();
         let remote = services.iter().filter(|service| service.spec.service.is_some()).map(|service| {
             let (group, version) = (service.spec.group.clone(), service.spec.version.clone());
-            let remote = Some(Remote::new(service, self.api((&group, &version)).and_then(|api| api.remote.as_deref())).into());
+            let remote =
+                Some(Remote::new(service, self.api((&group, &version)).and_then(|api| api.remote.as_deref())).into());
             Arc::new(Api { group, version, endpoints: Vec::new(), remote, openapi: OnceLock::new() })
         });
         let custom = definitions.values().flat_map(|definition| definition.served()).flat_map(Endpoint::of);

@@ -3,8 +3,8 @@
 use axum::extract::Request;
 use axum::response::Response;
 use futures::future::BoxFuture;
-use keelson_api::schema::Schema;
 use keelson_api::core::Namespace;
+use keelson_api::schema::Schema;
 use keelson_api::{Resource, ResourceType, names};
 use keelson_kinds::Part;
 

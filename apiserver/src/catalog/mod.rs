@@ -85,7 +85,8 @@ impl Catalog {
     /// What is served according to the cache as it is now.
     pub fn edition(&self, cache: &Cache) -> Arc<Edition> {
         let mut latest = self.latest.lock();
-        let stamp = [cache.of::<CustomResourceDefinition>(), cache.of::<APIService>()].map(|shelf| *shelf.changed.borrow());
+        let stamp =
+            [cache.of::<CustomResourceDefinition>(), cache.of::<APIService>()].map(|shelf| *shelf.changed.borrow());
         if latest.stamp != Some(stamp) {
             *latest = Arc::new(latest.next(self, cache, stamp));
         }

@@ -40,7 +40,8 @@ pub fn priority((group, version): (&str, &str)) -> Option<(i32, i32)> {
 
 pub(super) fn sort(apis: &mut [Arc<Api>], services: &[APIService]) {
     let stated = |api: &Api| {
-        let spec = services.iter().map(|service| &service.spec).find(|spec| (&*spec.group, &*spec.version) == api.name())?;
+        let spec =
+            services.iter().map(|service| &service.spec).find(|spec| (&*spec.group, &*spec.version) == api.name())?;
         Some((spec.group_priority_minimum, spec.version_priority))
     };
     let priorities = |api: &Api| stated(api).or_else(|| priority(api.name())).unwrap_or(CUSTOM_PRIORITY);
@@ -50,14 +51,20 @@ pub(super) fn sort(apis: &mut [Arc<Api>], services: &[APIService]) {
         *highest = priorities(api).0.max(*highest);
     }
     apis.sort_by_cached_key(|api| {
-        (Reverse(groups[&api.group]), api.group.clone(), Reverse((priorities(api).1, maturity(&api.version))), api.version.clone())
+        (
+            Reverse(groups[&api.group]),
+            api.group.clone(),
+            Reverse((priorities(api).1, maturity(&api.version))),
+            api.version.clone(),
+        )
     });
 }
 
 /// Stable over beta over alpha, and then the higher numbers. `None` for a name of another form.
 fn maturity(version: &str) -> Option<(u8, u32, u32)> {
     let numbers = version.strip_prefix('v')?;
-    let staged = [(1, "beta"), (0, "alpha")].into_iter().find_map(|(stage, word)| Some((stage, numbers.split_once(word)?)));
+    let staged =
+        [(1, "beta"), (0, "alpha")].into_iter().find_map(|(stage, word)| Some((stage, numbers.split_once(word)?)));
     let (stage, (major, minor)) = staged.unwrap_or((2, (numbers, "0")));
     Some((stage, major.parse().ok()?, minor.parse().ok()?))
 }

@@ -93,7 +93,8 @@ impl Lens {
     /// A create must not slip in behind the deletion of its definition, or the object would outlive it.
     pub fn guard_definition(&self, server: &Server, name: &str) -> Result<Guard> {
         let edition = server.edition();
-        let current = edition.definitions.get(&self.kinds.name).filter(|current| current.outline.metadata.uid == self.kinds.uid);
+        let current =
+            edition.definitions.get(&self.kinds.name).filter(|current| current.outline.metadata.uid == self.kinds.uid);
         let current = current.ok_or_else(Error::no_such_path)?;
         if current.outline.metadata.is_deleting() {
             let why = "create not allowed while custom resource definition is terminating";

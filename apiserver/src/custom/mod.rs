@@ -42,7 +42,9 @@ impl Definition {
         let whole: CustomResourceDefinition = entry.owned();
         let kinds = Kinds::new(&whole, cache).map(|fresh| {
             let kept = earlier.filter(|earlier| earlier.outline.status.accepted_names == whole.status.accepted_names);
-            kept.and_then(|earlier| earlier.kinds.clone()).filter(|kept| kept.is_like(&fresh)).unwrap_or_else(|| fresh.into())
+            kept.and_then(|earlier| earlier.kinds.clone())
+                .filter(|kept| kept.is_like(&fresh))
+                .unwrap_or_else(|| fresh.into())
         });
         let mut outline = whole;
         outline.spec.versions.iter_mut().for_each(|version| version.schema = None);

@@ -21,9 +21,11 @@ const MAX_ANSWER_BYTES: usize = BATCH * (3 << 20);
 pub async fn convert(server: &Server, hook: &WebhookConversion, objects: &mut [&mut Custom], to: &str) -> Result<()> {
     for batch in objects.chunks_mut(BATCH) {
         let (uid, sent) = (uuid::Uuid::new_v4().to_string(), batch.iter().map(|object| RawJson(object.to_json())));
-        let request = ConversionRequest { uid: uid.clone(), desired_api_version: to.to_owned(), objects: sent.collect() };
+        let request =
+            ConversionRequest { uid: uid.clone(), desired_api_version: to.to_owned(), objects: sent.collect() };
         let review = ConversionReview { request: Some(request.into()), response: None };
-        let review = tokio::time::timeout(TIME_LIMIT, ask(server, hook, &review)).await.context("no answer in time")??;
+        let review =
+            tokio::time::timeout(TIME_LIMIT, ask(server, hook, &review)).await.context("no answer in time")??;
         let response = review.response.context("its answer has no response")?;
         ensure!(response.uid == uid, "its answer is for another request");
         ensure!(response.result.status == "Success", "{}", response.result.message);
@@ -40,7 +42,12 @@ async fn ask(server: &Server, hook: &WebhookConversion, review: &ConversionRevie
     let trust = Trust::of_bundle(&config.ca_bundle.0);
     let (peer, url): (_, Uri) = match &config.service {
         Some(service) => {
-            let address = service_address(&server.cache, &service.namespace, &service.name, &IntOrString::Int(service.port.unwrap_or(443)))?;
+            let address = service_address(
+                &server.cache,
+                &service.namespace,
+                &service.name,
+                &IntOrString::Int(service.port.unwrap_or(443)),
+            )?;
             let url = format!("https://{address}{}", service.path.as_deref().unwrap_or_default());
             (Peer::service(&service.namespace, &service.name, trust), url.parse()?)
         }
@@ -57,7 +64,8 @@ async fn ask(server: &Server, hook: &WebhookConversion, review: &ConversionRevie
 fn adopt(object: &mut Custom, converted: Custom, to: &str) -> Result<()> {
     ensure!(converted.text("apiVersion") == to, "it returned the version {:?}, not {to}", converted.text("apiVersion"));
     let (old, new) = (&object.metadata, &converted.metadata);
-    let is_same = (object.text("kind"), &old.namespace, &old.name, &old.uid) == (converted.text("kind"), &new.namespace, &new.name, &new.uid);
+    let is_same = (object.text("kind"), &old.namespace, &old.name, &old.uid)
+        == (converted.text("kind"), &new.namespace, &new.name, &new.uid);
     ensure!(is_same, "it changed an object's kind, namespace, name or UID");
     let faults = At::collect(|at| {
         metadata::labels(&new.labels, at.field("metadata.labels"));
@@ -77,7 +85,9 @@ mod tests {
 
     #[test]
     fn a_webhook_changes_the_content_but_not_the_identity() {
-        let object = |version: &str, metadata| Custom::from_value(&json!({"apiVersion": version, "kind": "A", "metadata": metadata})).unwrap();
+        let object = |version: &str, metadata| {
+            Custom::from_value(&json!({"apiVersion": version, "kind": "A", "metadata": metadata})).unwrap()
+        };
         let mut kept = object("a.b/v1", json!({"name": "one", "generation": 3}));
         for wrong in [
             object("a.b/v1", json!({"name": "one"})),
@@ -86,7 +96,8 @@ mod tests {
         ] {
             assert!(adopt(&mut kept, wrong, "a.b/v2").is_err());
         }
-        adopt(&mut kept, object("a.b/v2", json!({"name": "one", "labels": {"a": "b"}, "finalizers": ["c"]})), "a.b/v2").unwrap();
+        adopt(&mut kept, object("a.b/v2", json!({"name": "one", "labels": {"a": "b"}, "finalizers": ["c"]})), "a.b/v2")
+            .unwrap();
         assert_eq!(kept, object("a.b/v2", json!({"name": "one", "generation": 3, "labels": {"a": "b"}})));
     }
 }

@@ -76,7 +76,8 @@ impl Call {
         let report = match self.media_type() {
             "" | wire::JSON => json::decode(&self.body, into),
             YAML => yaml::body(&self.body).and_then(|Document { value, faults }| {
-                json::decode_value(&value, into).map(|report| Report { faults: [faults, report.faults].concat(), ..report })
+                json::decode_value(&value, into)
+                    .map(|report| Report { faults: [faults, report.faults].concat(), ..report })
             }),
             wire::PROTOBUF if into.rest().is_some() => return Err(unsupported_media(&[wire::JSON, YAML])),
             wire::PROTOBUF => Envelope::open(&self.body).and_then(|Envelope { api_version, kind, message }| {
@@ -84,7 +85,9 @@ impl Call {
             }),
             _ => return Err(unsupported_media(&[wire::JSON, YAML, wire::PROTOBUF])),
         };
-        report.map_err(|error| Error::bad_request(format!("the body cannot be handled as a {}: {error}", into.describe().name)))
+        report.map_err(|error| {
+            Error::bad_request(format!("the body cannot be handled as a {}: {error}", into.describe().name))
+        })
     }
 
     pub fn decode<M: Message>(&self) -> Result<M> {
@@ -96,9 +99,12 @@ impl Call {
 
     /// Refuses a body of another kind, and treats its unknown and repeated fields as `fieldValidation` asks.
     pub fn judge(&self, report: Report, expected: &ResourceType) -> Result<()> {
-        for (what, found, expected) in [("API version", &report.api_version, &*expected.api_version()), ("kind", &report.kind, expected.kind)] {
+        for (what, found, expected) in
+            [("API version", &report.api_version, &*expected.api_version()), ("kind", &report.kind, expected.kind)]
+        {
             if !found.is_empty() && found != expected {
-                let message = format!("the {what} in the data ({found}) does not match the expected {what} ({expected})");
+                let message =
+                    format!("the {what} in the data ({found}) does not match the expected {what} ({expected})");
                 return Err(Error::bad_request(message));
             }
         }
@@ -106,7 +112,9 @@ impl Call {
             "Ignore" => {}
             "Strict" if !report.faults.is_empty() => {
                 let (ResourceType { kind, version, .. }, faults) = (expected, report.faults.join(", "));
-                let message = format!("{kind} in version {version:?} cannot be handled as a {kind}: strict decoding error: {faults}");
+                let message = format!(
+                    "{kind} in version {version:?} cannot be handled as a {kind}: strict decoding error: {faults}"
+                );
                 return Err(Error::bad_request(message));
             }
             _ => report.faults.into_iter().for_each(|fault| self.warn(fault)),

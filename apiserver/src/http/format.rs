@@ -96,8 +96,9 @@ impl Encoding {
         let body = match self {
             Self::Protobuf => Ok(body),
             Self::Json => Ok(body).map(|mut body| {
- body.push(b'\n');
- body }),
+                body.push(b'\n');
+                body
+            }),
             Self::Yaml => to_yaml(&body).map_err(Error::internal),
         };
         body.map(|body| (code, [(CONTENT_TYPE, self.media_type())], Body::from(body))).into_response()

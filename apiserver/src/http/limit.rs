@@ -55,7 +55,8 @@ fn time_limit(query: &Query) -> Result<Duration> {
     let asked = match query.text("timeout") {
         "" | "0" => None,
         text => Some(
-            go_duration(text).ok_or_else(|| Error::bad_request(format!("invalid timeout {text:?}: write it as 1m30s")))?,
+            go_duration(text)
+                .ok_or_else(|| Error::bad_request(format!("invalid timeout {text:?}: write it as 1m30s")))?,
         ),
     };
     Ok(asked.filter(SignedDuration::is_positive).map_or(MAX_WORK, |asked| asked.unsigned_abs().min(MAX_WORK)))

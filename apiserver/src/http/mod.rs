@@ -92,7 +92,8 @@ async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
         unreachable!("the layers are in order")
     };
     let (fence, headers) = (term_of(&parts)?, std::mem::take(&mut parts.headers));
-    let mut call = Call { server, user, access, query, headers, body: Default::default(), fence, warnings: Default::default() };
+    let mut call =
+        Call { server, user, access, query, headers, body: Default::default(), fence, warnings: Default::default() };
     let route = catalog::route(&call.server, &call.access).await?;
     let mut response = match &route {
         Route::Path => paths::serve(&call).await.into_response(),

@@ -43,7 +43,17 @@ pub async fn serve(call: &Call) -> Result<Response> {
         ["apis", group, version] => discovery::resources(call, &server.edition(), group, version),
         [""] => {
             let edition = server.edition();
-            let fixed = ["/api", "/apis", "/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz", "/version"];
+            let fixed = [
+                "/api",
+                "/apis",
+                "/healthz",
+                "/livez",
+                "/metrics",
+                "/openapi/v2",
+                "/openapi/v3",
+                "/readyz",
+                "/version",
+            ];
             let mut paths = BTreeSet::from(fixed.map(str::to_owned));
             paths.extend(edition.apis.iter().map(|api| format!("/{}", api.root())));
             Ok(Encoding::Json.send(StatusCode::OK, json!({"paths": paths}).to_string().into_bytes()))

@@ -104,7 +104,8 @@ impl Outgoing {
             Some(client) => client,
             None => {
                 let mut builder = Client::builder(TokioExecutor::new());
-                let client = builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_LIMIT).build(self.connector(peer)?);
+                let client =
+                    builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_LIMIT).build(self.connector(peer)?);
                 let mut clients = self.clients.lock();
                 if clients.len() >= MAX_CLIENTS {
                     clients.clear();

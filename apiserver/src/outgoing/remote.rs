@@ -7,10 +7,10 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use keelson_api::{IntOrString, Message};
 use keelson_api::apiregistration::{APIService, APIServiceSpec};
 use keelson_api::authentication::UserInfo;
 use keelson_api::meta::{APIResource, APIResourceList};
+use keelson_api::{IntOrString, Message};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -33,7 +33,8 @@ pub struct Remote {
 impl Remote {
     pub fn new(service: &APIService, earlier: Option<&Self>) -> Self {
         let same = earlier.filter(|earlier| earlier.spec == service.spec);
-        let (resources, reported) = same.map(|same| (same.resources.clone(), same.reported.clone())).unwrap_or_default();
+        let (resources, reported) =
+            same.map(|same| (same.resources.clone(), same.reported.clone())).unwrap_or_default();
         Self { spec: service.spec.clone(), resources, reported }
     }
 
@@ -47,14 +48,24 @@ impl Remote {
 
     fn locate(&self, server: &Server, path: &str) -> Result<(Peer, String), Unreachable> {
         let service = self.spec.service.as_deref().cloned().unwrap_or_default();
-        let address = service_address(&server.cache, &service.namespace, &service.name, &IntOrString::Int(service.port.unwrap_or(443)))?;
-        let trust = if self.spec.insecure_skip_tls_verify { Trust::Anyone } else { Trust::of_bundle(&self.spec.ca_bundle.0) };
-        Ok((Peer { vouches: true, ..Peer::service(&service.namespace, &service.name, trust) }, format!("https://{address}{path}")))
+        let address = service_address(
+            &server.cache,
+            &service.namespace,
+            &service.name,
+            &IntOrString::Int(service.port.unwrap_or(443)),
+        )?;
+        let trust =
+            if self.spec.insecure_skip_tls_verify { Trust::Anyone } else { Trust::of_bundle(&self.spec.ca_bundle.0) };
+        Ok((
+            Peer { vouches: true, ..Peer::service(&service.namespace, &service.name, trust) },
+            format!("https://{address}{path}"),
+        ))
     }
 
     pub async fn relay(&self, call: &Call, request: Request) -> Result<Response> {
         let relayed = async {
-            let (peer, url) = self.locate(&call.server, request.uri().path_and_query().map_or("/", |path| path.as_str()))?;
+            let (peer, url) =
+                self.locate(&call.server, request.uri().path_and_query().map_or("/", |path| path.as_str()))?;
             relay(call, request, &peer, &url, vouching_for(&call.user)?).await
         };
         let unavailable = |error| format!("the server is currently unable to handle the request: {error:#}");
@@ -74,8 +85,14 @@ fn vouching_for(user: &UserInfo) -> anyhow::Result<HeaderMap> {
     claims.extend(Some(("x-remote-uid".to_owned(), &user.uid)).filter(|(_, uid)| !uid.is_empty()));
     claims.extend(user.groups.iter().map(|group| ("x-remote-group".to_owned(), group)));
     for (key, values) in &user.extra {
-        claims.extend(values.iter().map(|value| (format!("x-remote-extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC)), value)));
+        claims.extend(
+            values
+                .iter()
+                .map(|value| (format!("x-remote-extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC)), value)),
+        );
     }
-    let header = |(name, value): (String, &String)| Ok((HeaderName::try_from(name)?, HeaderValue::from_bytes(value.as_bytes())?));
+    let header = |(name, value): (String, &String)| {
+        Ok((HeaderName::try_from(name)?, HeaderValue::from_bytes(value.as_bytes())?))
+    };
     claims.into_iter().map(header).collect()
 }

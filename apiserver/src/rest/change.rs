@@ -140,7 +140,9 @@ async fn carry_out(
         return Ok(Try::Unwritten(outcome, Entry::new(kind, &mut *new, revision).into()));
     }
     let stays = outcome != Outcome::Removed;
-    let Some(claims) = allocation::claims(server, old.as_deref(), stays.then_some(&*new)).await? else { return Ok(Try::Stale) };
+    let Some(claims) = allocation::claims(server, old.as_deref(), stays.then_some(&*new)).await? else {
+        return Ok(Try::Stale);
+    };
     guards.extend(claims);
     let (key, value) = (shelf.key(namespace, name), stays.then(|| Entry::to_stored(&**kind, &mut *new)));
     loop {

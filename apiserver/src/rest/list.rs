@@ -111,7 +111,8 @@ pub async fn list(request: Request<'_>, presenter: &Presenter) -> Result<Respons
 
 pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)> {
     let (server, source @ Source { shelf, .. }) = (&request.call.server, &request.objects.source);
-    let ((filter, late), Paging { moment, start, limit: wanted }) = (request.filters()?, Paging::read(&request.call.query)?);
+    let ((filter, late), Paging { moment, start, limit: wanted }) =
+        (request.filters()?, Paging::read(&request.call.query)?);
     let limit = if late.is_empty() { wanted } else { usize::MAX };
     match moment {
         Moment::Now => server.cache.catch_up(&server.store).await?,

@@ -21,12 +21,12 @@ use keelson_api::Object;
 use keelson_kinds::{Kind, Part, View};
 
 pub use amend::amend;
-pub use delete::{Delete, check_options};
-pub use present::Presenter;
-pub use source::Source;
 pub use change::{Edit, Plan, Target, change};
+pub use delete::{Delete, check_options};
 pub use options::dry_run;
 pub use patch::patch_types;
+pub use present::Presenter;
+pub use source::Source;
 pub use write::{generate_name, stamp_new};
 
 use crate::cache::Filter;
@@ -76,7 +76,13 @@ pub async fn serve(call: &Call, objects: &Objects) -> Result<Response> {
     let request = Request { call, objects, namespace, name: &call.access.name };
     // Before any change, so that a request whose answer cannot be given has no effect.
     let presenter = Presenter::negotiate(call, objects)?;
-    objects.kind.info().deprecation.or(objects.source.kind.info().deprecation).into_iter().for_each(|text| call.warn(text.to_owned()));
+    objects
+        .kind
+        .info()
+        .deprecation
+        .or(objects.source.kind.info().deprecation)
+        .into_iter()
+        .for_each(|text| call.warn(text.to_owned()));
     match call.access.verb.as_str() {
         "get" => get(request, &presenter).await,
         "list" => list::list(request, &presenter).await,

@@ -27,7 +27,14 @@ impl<'a> Ownership<'a> {
         let mut shown = stored.map_or_else(|| objects.kind.blank(), |stored| objects.show(stored));
         let is_tracked = stored.is_none_or(|stored| !stored.metadata().managed_fields.is_empty());
         let held = std::mem::take(&mut shown.metadata_mut().managed_fields);
-        Self { request, manager, live: json::to_value(&*shown), held, is_tracked, api_version: objects.kind.resource().api_version() }
+        Self {
+            request,
+            manager,
+            live: json::to_value(&*shown),
+            held,
+            is_tracked,
+            api_version: objects.kind.resource().api_version(),
+        }
     }
 
     fn shape(&self) -> Shape<'a> {

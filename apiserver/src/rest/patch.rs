@@ -1,7 +1,7 @@
 //! The four kinds of patch.
 
-use keelson_api::yaml;
 use keelson_api::json::Document;
+use keelson_api::yaml;
 use keelson_kinds::Kind;
 use keelson_merge::{OperationError, Operations, PatchError, Shape, strategic_merge};
 use serde_json::Value;
@@ -52,7 +52,8 @@ impl Patch {
         })?;
         let Document { value, faults } = match media_type {
             APPLY => yaml::body(&call.body)?,
-            _ => serde_json::from_slice(&call.body).map_err(|error| Error::bad_request(format!("error decoding patch: {error}")))?,
+            _ => serde_json::from_slice(&call.body)
+                .map_err(|error| Error::bad_request(format!("error decoding patch: {error}")))?,
         };
         let patch = match media_type {
             JSON => Self::Edit(Edits::Json(value.try_into()?)),
@@ -101,7 +102,9 @@ impl From<PatchError> for Error {
     fn from(error: PatchError) -> Self {
         match error {
             PatchError::NotAnObject | PatchError::NotAList(_) | PatchError::NotRetained(_) => Self::bad_request(error),
-            PatchError::UnknownDirective(_) | PatchError::NoMergeKey(..) | PatchError::OutOfOrder(_) => Self::unexplained(error),
+            PatchError::UnknownDirective(_) | PatchError::NoMergeKey(..) | PatchError::OutOfOrder(_) => {
+                Self::unexplained(error)
+            }
         }
     }
 }

@@ -105,11 +105,21 @@ impl Presenter {
         let items = entries.iter().map(|entry| self.item(entry, self.format));
         let pieces = match encoding {
             Encoding::Protobuf => protobuf_list(self.schema(), &metadata, items),
-            _ if self.format.form == Form::Metadata => json_list(PartialObjectMetadata::schema().api_version, "PartialObjectMetadataList", 0, &metadata.to_value(), items),
+            _ if self.format.form == Form::Metadata => json_list(
+                PartialObjectMetadata::schema().api_version,
+                "PartialObjectMetadataList",
+                0,
+                &metadata.to_value(),
+                items,
+            ),
             _ => {
                 // The list names the kind, so the items of a built-in one leave that out.
                 let (kind, Schema { name, api_version, .. }) = (&self.objects.kind, self.schema());
-                let head = if kind.info().is_custom { 0 } else { format!(r#""kind":"{name}","apiVersion":"{api_version}","#).len() };
+                let head = if kind.info().is_custom {
+                    0
+                } else {
+                    format!(r#""kind":"{name}","apiVersion":"{api_version}","#).len()
+                };
                 let mut metadata = metadata.to_value();
                 if kind.info().is_custom && metadata["continue"].is_null() {
                     metadata["continue"] = "".into();
@@ -142,7 +152,8 @@ impl Presenter {
     /// A view that is a resource of its own has the stored kind's.
     fn table<'a>(&self, metadata: ListMeta, entries: impl IntoIterator<Item = &'a Entry>) -> Table {
         let view = self.objects.view.as_ref().filter(|view| view.subresource().is_some());
-        let (kind, now) = (if view.is_some() { &self.objects.kind } else { &self.objects.source.kind }, Timestamp::now());
+        let (kind, now) =
+            (if view.is_some() { &self.objects.kind } else { &self.objects.source.kind }, Timestamp::now());
         let object = |entry: &Entry| view.map_or_else(|| entry.object(), |view| view.show(&*entry.object()));
         let row = |entry: &Entry| TableRow {
             cells: kind.row(&*object(entry), now).iter().map(RawJson::from).collect(),
@@ -180,7 +191,13 @@ fn protobuf_list(item: &Schema, metadata: &ListMeta, items: impl Iterator<Item =
 }
 
 /// Each item loses the first `head` bytes after its brace.
-fn json_list(api_version: &str, kind: &str, head: usize, metadata: &serde_json::Value, items: impl Iterator<Item = Bytes>) -> Vec<Bytes> {
+fn json_list(
+    api_version: &str,
+    kind: &str,
+    head: usize,
+    metadata: &serde_json::Value,
+    items: impl Iterator<Item = Bytes>,
+) -> Vec<Bytes> {
     let start = format!(r#"{{"kind":"{kind}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
     let mut pieces = vec![start.into()];
     for (index, item) in items.enumerate() {
@@ -217,7 +234,13 @@ mod tests {
                 |index: i32| ConfigMap { metadata: ObjectMeta::named("a", &index.to_string()), ..ConfigMap::default() };
             let items: Vec<_> = (0..count).map(map).collect();
             for pieces in [
-                json_list("v1", "ConfigMapList", 0, &metadata.to_value(), items.iter().map(|item| item.to_json().into())),
+                json_list(
+                    "v1",
+                    "ConfigMapList",
+                    0,
+                    &metadata.to_value(),
+                    items.iter().map(|item| item.to_json().into()),
+                ),
                 protobuf_list(ConfigMap::schema(), &metadata, items.iter().map(|item| item.to_protobuf().into())),
             ] {
                 let list = wire::decode_list(&chunks(pieces).flatten().collect::<Vec<_>>()).unwrap();

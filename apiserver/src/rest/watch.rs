@@ -11,8 +11,8 @@ use http::header::CONTENT_TYPE;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::wire;
 use tokio::sync::mpsc::Receiver;
-use tokio_util::sync::CancellationToken;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::{Presenter, Request, Source, options};
 use crate::cache::{Event, Filter};
@@ -48,7 +48,8 @@ struct Stream {
 }
 
 pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Response> {
-    let (server, query, source @ Source { shelf, .. }) = (&request.call.server, &request.call.query, &request.objects.source);
+    let (server, query, source @ Source { shelf, .. }) =
+        (&request.call.server, &request.call.query, &request.objects.source);
     let media_type = match presenter.encoding() {
         Encoding::Json => wire::JSON.to_owned(),
         Encoding::Protobuf => format!("{};stream=watch", wire::PROTOBUF),
@@ -78,9 +79,11 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
     let mut backlog = VecDeque::new();
     if resumes_at.is_none() && asks_for_state != Some(false) {
         let present = objects.at(revision, &shelf.span(request.namespace)).into_iter().flatten();
-        backlog.extend(
-            present.filter(|entry| filter.matches(entry)).map(|entry| Event { change: "ADDED", entry: entry.clone(), old: None }),
-        );
+        backlog.extend(present.filter(|entry| filter.matches(entry)).map(|entry| Event {
+            change: "ADDED",
+            entry: entry.clone(),
+            old: None,
+        }));
     }
     let Some((missed, events)) = objects.watch(revision, filter) else {
         let error = Error::expired(format!("too old resource version: {revision} ({})", objects.floor()));

@@ -16,9 +16,9 @@ use super::options::WriteOptions;
 use super::ownership::Ownership;
 use super::patch::Patch;
 use super::{Edit, Objects, Plan, Presenter, Request, change};
-use crate::{admission, allocation};
 use crate::auth::{self, Access};
 use crate::status::{Error, Result};
+use crate::{admission, allocation};
 
 /// How often a generated name is drawn before a clash is reported.
 const NAME_DRAWS: usize = 8;
@@ -62,9 +62,11 @@ pub async fn update(request: Request<'_>, presenter: &Presenter) -> Result<Respo
 
 pub async fn patch(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
     let (call, kind) = (request.call, &request.objects.kind);
-    let (options, (patch, repeats)) = (WriteOptions::read(call, "PatchOptions")?, Patch::read(call, &*request.objects.source.kind)?);
+    let (options, (patch, repeats)) =
+        (WriteOptions::read(call, "PatchOptions")?, Patch::read(call, &*request.objects.source.kind)?);
     let judged = call.judge(Report { faults: repeats, ..Report::default() }, kind.resource());
-    judged.map_err(|error| if matches!(patch, Patch::Apply { .. }) { error } else { invalid_patch(request, &error) })?;
+    judged
+        .map_err(|error| if matches!(patch, Patch::Apply { .. }) { error } else { invalid_patch(request, &error) })?;
     Write { request, options: &options, proposal: &Proposal::Patch(patch) }.run(presenter).await
 }
 
@@ -161,6 +163,8 @@ impl Write<'_> {
             Proposal::Patch(Patch::Apply { config, force }) => {
                 let (merged, owners) = ownership.apply(config, *force)?;
                 let mut object = self.decode(&merged)?;
+                // An apply may leave the name to the URL.
+                keelson_kinds::or(&mut object.metadata_mut().name, self.request.name);
                 object.metadata_mut().managed_fields = owners;
                 kind.fill_defaults(&mut *object);
                 return Ok(object);

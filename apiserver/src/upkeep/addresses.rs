@@ -23,7 +23,9 @@ pub async fn repair(server: &Server) -> Result<()> {
     for (name, record) in &wanted {
         amend(server, "", name, |held| held.or_else(|| Some(record.clone()))).await?;
     }
-    let is_recent = |held: &IPAddress| held.metadata.creation_timestamp.is_some_and(|made| made.timestamp() > Timestamp::now() - PATIENCE);
+    let is_recent = |held: &IPAddress| {
+        held.metadata.creation_timestamp.is_some_and(|made| made.timestamp() > Timestamp::now() - PATIENCE)
+    };
     for entry in server.cache.of::<IPAddress>().all("") {
         if entry.label(MANAGED_BY.0) == Some(MANAGED_BY.1) && !wanted.contains_key(&*entry.name) {
             amend(server, "", &entry.name, |held| held.filter(is_recent)).await?;

@@ -26,8 +26,14 @@ pub async fn register(server: &Server) -> Result<()> {
         let built_in = catalog::priority(api.name()).filter(|_| server.catalog.built_in(api.name()).is_some());
         let (group_priority_minimum, version_priority) = built_in.unwrap_or(CUSTOM_PRIORITY);
         let (group, version) = (api.group.clone(), api.version.clone());
-        let mut service = APIService { spec: APIServiceSpec { group, version, group_priority_minimum, version_priority, ..Default::default() }, ..Default::default() };
-        service.metadata.labels.insert(MANAGED.to_owned(), if built_in.is_some() { "onstart" } else { "true" }.to_owned());
+        let mut service = APIService {
+            spec: APIServiceSpec { group, version, group_priority_minimum, version_priority, ..Default::default() },
+            ..Default::default()
+        };
+        service
+            .metadata
+            .labels
+            .insert(MANAGED.to_owned(), if built_in.is_some() { "onstart" } else { "true" }.to_owned());
         wanted.insert(api.service_name(), service);
     }
     // The aggregator is not behind itself.
@@ -48,12 +54,14 @@ pub async fn register(server: &Server) -> Result<()> {
 
 pub async fn probe(server: &Server) -> Result<()> {
     let edition = server.edition();
-    let remotes = edition.apis.iter().filter_map(|api| Some(probe_one(server, api.service_name(), api.remote.as_ref()?)));
+    let remotes =
+        edition.apis.iter().filter_map(|api| Some(probe_one(server, api.service_name(), api.remote.as_ref()?)));
     try_join_all(remotes).await.map(drop)
 }
 
 async fn probe_one(server: &Server, name: String, remote: &Remote) -> Result<()> {
-    let found = tokio::time::timeout(PROBE_LIMIT, remote.discover(server)).await.unwrap_or_else(|late| Err(late.into()));
+    let found =
+        tokio::time::timeout(PROBE_LIMIT, remote.discover(server)).await.unwrap_or_else(|late| Err(late.into()));
     let (status, reason, message) = match &found {
         Ok(_) => ("True", "Passed", "all checks passed".to_owned()),
         Err(error) => {
@@ -68,9 +76,11 @@ async fn probe_one(server: &Server, name: String, remote: &Remote) -> Result<()>
         let mut held = held?;
         let old = held.status.conditions.iter().find(|condition| condition.r#type == "Available");
         if is_due && old.is_none_or(|old| (&*old.status, &*old.reason) != (status, reason)) {
-            let since = old.filter(|old| old.status == status).map_or(Some(Time::now()), |old| old.last_transition_time);
+            let since =
+                old.filter(|old| old.status == status).map_or(Some(Time::now()), |old| old.last_transition_time);
             let [r#type, status, reason, message] = ["Available", status, reason, &message].map(str::to_owned);
-            held.status.conditions = vec![APIServiceCondition { r#type, status, last_transition_time: since, reason, message }];
+            held.status.conditions =
+                vec![APIServiceCondition { r#type, status, last_transition_time: since, reason, message }];
         }
         Some(held)
     };
@@ -86,7 +96,10 @@ pub async fn publish_authentication(server: &Server) -> Result<()> {
     if let Some(file) = &server.front_proxy.requestheader_client_ca_file {
         bundles.push(("requestheader-client-ca-file", read(&Pem::file(file))?));
         lists = vec![
-            ("requestheader-allowed-names", server.front_proxy.requestheader_allowed_names.iter().map(String::as_str).collect()),
+            (
+                "requestheader-allowed-names",
+                server.front_proxy.requestheader_allowed_names.iter().map(String::as_str).collect(),
+            ),
             ("requestheader-extra-headers-prefix", vec!["X-Remote-Extra-"]),
             ("requestheader-group-headers", vec!["X-Remote-Group"]),
             ("requestheader-username-headers", vec!["X-Remote-User"]),

@@ -18,8 +18,13 @@ pub async fn name(server: &Server) -> Result<()> {
     for name in server.edition().definitions.keys() {
         let (edition, now) = (server.edition(), Time::now());
         let Some(outline) = edition.definitions.get(name).map(|definition| &definition.outline) else { continue };
-        let group = edition.definitions.values().map(|other| &other.outline).filter(|other| other.spec.group == outline.spec.group);
-        let others: Vec<_> = group.filter(|other| other.metadata.name != *name).map(|other| &other.status.accepted_names).collect();
+        let group = edition
+            .definitions
+            .values()
+            .map(|other| &other.outline)
+            .filter(|other| other.spec.group == outline.spec.group);
+        let others: Vec<_> =
+            group.filter(|other| other.metadata.name != *name).map(|other| &other.status.accepted_names).collect();
         let settled = |mut definition: CustomResourceDefinition| {
             settle_names(&mut definition, &others, now);
             definition
@@ -48,14 +53,15 @@ async fn clean_up_one(server: &Server, definition: &Definition) -> Result<()> {
     let mut is_empty = true;
     if let Some(source) = &definition.stored() {
         let staying = source.shelf.all("").into_iter().filter(|entry| !entry.object().metadata().is_deleting());
-        let each = stream::iter(staying.collect::<Vec<_>>()).map(Ok).try_for_each_concurrent(AT_ONCE, |entry| async move {
-            let (namespace, name, options) = (&*entry.namespace, &*entry.name, &DeleteOptions::default());
-            let target = Target { source, namespace, name, dry_run: false, fence: None };
-            match change(server, target, &Delete { call: None, kind: &*source.kind, name, options }).await {
-                Err(error) if error.code() != 404 => Err(error),
-                _ => Ok(()),
-            }
-        });
+        let each =
+            stream::iter(staying.collect::<Vec<_>>()).map(Ok).try_for_each_concurrent(AT_ONCE, |entry| async move {
+                let (namespace, name, options) = (&*entry.namespace, &*entry.name, &DeleteOptions::default());
+                let target = Target { source, namespace, name, dry_run: false, fence: None };
+                match change(server, target, &Delete { call: None, kind: &*source.kind, name, options }).await {
+                    Err(error) if error.code() != 404 => Err(error),
+                    _ => Ok(()),
+                }
+            });
         each.await?;
         server.cache.catch_up(&server.store).await?;
         is_empty = source.shelf.objects.read().is_empty();
@@ -67,7 +73,12 @@ async fn clean_up_one(server: &Server, definition: &Definition) -> Result<()> {
             set_condition(&mut held, false, ["Terminating", "InstanceDeletionCompleted", "removed all instances"], now);
             held.metadata.finalizers.retain(|name| name != CLEANUP);
         } else if held.metadata.uid == metadata.uid {
-            set_condition(&mut held, true, ["Terminating", "InstanceDeletionInProgress", "finalizers hold some of its objects"], now);
+            set_condition(
+                &mut held,
+                true,
+                ["Terminating", "InstanceDeletionInProgress", "finalizers hold some of its objects"],
+                now,
+            );
         }
         Some(held)
     };

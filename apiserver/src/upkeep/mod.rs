@@ -33,13 +33,16 @@ pub async fn prepare(server: &Server) -> Result<()> {
 
 pub async fn run(server: &Server) {
     let cache = &server.cache;
-    let (definitions, apis, services) = (cache.of::<CustomResourceDefinition>(), cache.of::<APIService>(), cache.of::<Service>());
+    let (definitions, apis, services) =
+        (cache.of::<CustomResourceDefinition>(), cache.of::<APIService>(), cache.of::<Service>());
     let all = async {
         tokio::join!(
             keep("name definitions", [definitions], SELDOM, || definitions::name(server)),
             keep("delete custom objects", [definitions], PAUSE, || definitions::clean_up(server)),
             keep("register APIs", [definitions, apis], SELDOM, || aggregation::register(server)),
-            keep("probe aggregated APIs", [apis, services, cache.of::<EndpointSlice>()], PROBE_EVERY, || aggregation::probe(server)),
+            keep("probe aggregated APIs", [apis, services, cache.of::<EndpointSlice>()], PROBE_EVERY, || {
+                aggregation::probe(server)
+            }),
             keep("keep the first objects", [services, cache.of::<ServiceCIDR>()], SELDOM, || prepare(server)),
             keep("announce this server", [], presence::RENEW_EVERY, || presence::announce(server)),
             keep("repair addresses", [], SELDOM, || addresses::repair(server)),

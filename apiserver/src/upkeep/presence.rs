@@ -29,12 +29,15 @@ fn object<T: Message>(value: &Value) -> Result<T> {
 pub async fn keep_service(server: &Server) -> Result<()> {
     let ranges = &server.services.service_cluster_ip_range;
     let cidrs: Vec<_> = ranges.iter().map(|range| range.trunc().to_string()).collect();
-    let ready = json!({"type": "Ready", "status": "True", "reason": "", "message": "Kubernetes default Service CIDR is ready"});
+    let ready =
+        json!({"type": "Ready", "status": "True", "reason": "", "message": "Kubernetes default Service CIDR is ready"});
     let mut range: ServiceCIDR = object(&json!({"spec": {"cidrs": cidrs}, "status": {"conditions": [ready]}}))?;
     range.status.conditions[0].last_transition_time = Some(Time::now());
     amend(server, "", NAME, |held| held.or_else(|| Some(range.clone()))).await?;
 
-    let Some(address) = ranges.first().and_then(|range| range.hosts().find(|host| *host != range.network())) else { return Ok(()) };
+    let Some(address) = ranges.first().and_then(|range| range.hosts().find(|host| *host != range.network())) else {
+        return Ok(());
+    };
     let port = json!({"name": "https", "port": 443, "targetPort": server.advertised.map_or(crate::DEFAULT_PORT, |own| own.port())});
     let service: Service = object(&json!({
         "metadata": {"labels": {"component": "apiserver", "provider": NAME}},
@@ -58,9 +61,13 @@ pub async fn withdraw(server: &Server) -> Result<()> {
 }
 
 async fn set_lease(server: &Server, own: SocketAddr, value: Option<Vec<u8>>) -> Result<()> {
-    let request = RangeRequest { key: bytes(FOLDER), range_end: end_of(FOLDER).into(), keys_only: true, ..Default::default() };
+    let request =
+        RangeRequest { key: bytes(FOLDER), range_end: end_of(FOLDER).into(), keys_only: true, ..Default::default() };
     let (leases, key) = (server.store.range(request).await?.kvs, format!("{FOLDER}{}", own.ip()));
-    let others = leases.iter().filter(|lease| lease.key != key).filter_map(|lease| str::from_utf8(&lease.key[FOLDER.len()..]).ok());
+    let others = leases
+        .iter()
+        .filter(|lease| lease.key != key)
+        .filter_map(|lease| str::from_utf8(&lease.key[FOLDER.len()..]).ok());
     let mut alive: Vec<_> = others.map(str::to_owned).chain(value.as_ref().map(|_| own.ip().to_string())).collect();
     alive.sort();
 
@@ -80,7 +87,8 @@ async fn list(server: &Server, alive: &[String], own: SocketAddr) -> Result<()> 
     }))?;
     amend(server, "default", NAME, |held| Some(replacing(held, &older))).await?;
 
-    let endpoints: Vec<_> = alive.iter().map(|address| json!({"addresses": [address], "conditions": {"ready": true}})).collect();
+    let endpoints: Vec<_> =
+        alive.iter().map(|address| json!({"addresses": [address], "conditions": {"ready": true}})).collect();
     let slice: EndpointSlice = object(&json!({
         "metadata": {"labels": {"kubernetes.io/service-name": NAME}},
         "addressType": family_of(own.ip()), "endpoints": endpoints, "ports": ports,

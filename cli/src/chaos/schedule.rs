@@ -142,7 +142,7 @@ mod tests {
     use crate::lab::programs::Role;
 
     fn can_strike(steps: &[Step], layout: &Layout) {
-        let lab = Lab::new("test", "/absent".into(), layout.clone(), Vec::new());
+        let lab = Lab::new("test", "/absent".into(), layout.clone());
         let first =
             |role: Role, _| Ok(Some(role.on(if role == Role::Store { Host::Store(1) } else { Host::Control(1) })));
         steps.iter().for_each(|step| drop(step.fault.resolve_with(&lab, first).unwrap()));

@@ -250,6 +250,7 @@ impl Program {
         vec![
             ("node-name", self.host.to_string()),
             ("node-ip", lab.layout.address(self.host).to_string()),
+            ("cluster-dns", lab.layout.address(self.host).to_string()),
             ("container-runtime-endpoint", format!("unix://{}", node::CONTAINERD_SOCKET)),
             ("network-kubeconfig", lab.kubeconfig(PROXY_USER)),
             ("cni-conf-dir", node::CNI_CONFIG.into()),

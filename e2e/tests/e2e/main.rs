@@ -10,6 +10,7 @@ mod fence;
 mod lifecycle;
 mod lost_nodes;
 mod node;
+mod operator;
 mod outside;
 mod scheduling;
 mod services;

@@ -1,4 +1,4 @@
-//! Services' traffic through our node agent, with EndpointSlices written by hand.
+//! Services' traffic through our node agent, with EndpointSlices that the test writes.
 
 use std::collections::BTreeSet;
 
@@ -41,9 +41,11 @@ fn a_service_leads_to_its_endpoints() {
     }
     assert!(connect().unwrap_err().contains("Connection refused"));
 
-    // Each pod asks the Service until it has reached itself.
+    // Each pod asks the Service until it has reached itself, and asks for its name.
     for (name, node, image) in [("v1", "node-1", IMAGE), ("v2", "node-2", NEXT_IMAGE)] {
-        let script = format!("timeout 1 wget -qO- $WEB_SERVICE_HOST | grep {name}");
+        let script = format!(
+            "timeout 1 wget -qO- $WEB_SERVICE_HOST | grep {name} && nslookup web.default.svc.cluster.local | grep {CLUSTER_IP}"
+        );
         let probe = json!({"exec": {"command": ["sh", "-c", script]}, "periodSeconds": 1, "timeoutSeconds": 5});
         let spec = json!({"nodeName": node, "containers": [{"name": "web", "image": image, "readinessProbe": probe}]});
         lab.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}).to_string());

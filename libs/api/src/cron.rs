@@ -224,7 +224,8 @@ mod tests {
 
     #[test]
     fn any_text_is_refused_or_has_its_next_time_in_the_future() {
-        let words = ["*", "*", "*", "?", "1", "5", "2-6", "*/7", "1,3", "-", "/", ",", "é", "may", "99", "@every", "1h"];
+        let words =
+            ["*", "*", "*", "?", "1", "5", "2-6", "*/7", "1,3", "-", "/", ",", "é", "may", "99", "@every", "1h"];
         let (mut random, berlin) = (StdRng::seed_from_u64(7), zone("Europe/Berlin").unwrap());
         let (mut now, mut accepted) = (Timestamp::UNIX_EPOCH, 0);
         for round in 0..4000 {

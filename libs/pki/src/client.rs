@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption, VerifierBuilderError, WebPkiServerVerifier, verify_server_name};
-use rustls::server::ParsedCertificate;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, crypto};
 use x509_parser::parse_x509_certificate;
@@ -38,7 +38,10 @@ pub fn client_config(
 ) -> Result<Arc<ClientConfig>, Error> {
     let verifier = Reloading::new(vec![authorities.clone()], move || {
         let checks = WebPkiServerVerifier::builder_with_provider(authorities.roots()?.into(), PROVIDER.clone());
-        Ok(Checks { chain: checks.build().map_err(|error| authorities.invalid(error))?, pinned: authorities.certificates()? })
+        Ok(Checks {
+            chain: checks.build().map_err(|error| authorities.invalid(error))?,
+            pinned: authorities.certificates()?,
+        })
     })?;
     config(Verifier(Some(verifier)), credential, protocol)
 }
@@ -49,7 +52,10 @@ pub fn public_client_config(credential: Option<KeyPair>, protocol: Protocol) -> 
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         let chain = WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build();
-        let unusable = |error: VerifierBuilderError| Error::Content { origin: "the system's authorities".to_owned(), problem: error.to_string() };
+        let unusable = |error: VerifierBuilderError| Error::Content {
+            origin: "the system's authorities".to_owned(),
+            problem: error.to_string(),
+        };
         Ok(Checks { chain: chain.map_err(unusable)?, pinned: Vec::new() })
     })?;
     config(Verifier(Some(verifier)), credential, protocol)
@@ -105,9 +111,12 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Some(checks) = self.0.as_ref().map(Reloading::current) else { return Ok(ServerCertVerified::assertion()) };
         let moment = ASN1Time::from_timestamp(now.as_secs() as i64).ok();
-        let is_current = || parse_x509_certificate(leaf).ok().zip(moment).is_some_and(|((_, it), now)| it.validity().is_valid_at(now));
+        let is_current = || {
+            parse_x509_certificate(leaf).ok().zip(moment).is_some_and(|((_, it), now)| it.validity().is_valid_at(now))
+        };
         if checks.pinned.contains(leaf) && is_current() {
-            return verify_server_name(&ParsedCertificate::try_from(leaf)?, name).map(|()| ServerCertVerified::assertion());
+            return verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
+                .map(|()| ServerCertVerified::assertion());
         }
         checks.chain.verify_server_cert(leaf, intermediates, name, ocsp, now)
     }

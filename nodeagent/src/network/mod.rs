@@ -1,7 +1,9 @@
-//! The pods' network: a bridge on each node, a route to each other node, masquerading on the way out, and Services.
+//! The pods' network: a bridge on each node, a route to each other node, masquerading on the way out, Services
+//! and their names.
 
 mod bridge;
 mod masquerade;
+mod names;
 mod proxy;
 mod routes;
 
@@ -13,6 +15,7 @@ use ipnet::Ipv4Net;
 use keelson_api::core::Node;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
+use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
 use crate::agent::{Agent, RETRY};
@@ -28,10 +31,19 @@ pub async fn maintain(agent: &Agent) {
             routes::maintain(agent).await;
         }
     };
+    let endpoints = OnceCell::new();
     let services = async {
-        if is_ours(agent, NetworkPart::Services) { proxy::maintain(agent).await } else { proxy::withdraw().await }
+        if !is_ours(agent, NetworkPart::Services) {
+            return proxy::withdraw().await;
+        }
+        proxy::maintain(agent, endpoints.get_or_init(|| proxy::follow(agent)).await).await
     };
-    tokio::join!(routes, services, maintain_own_range(agent));
+    let names = async {
+        if agent.cluster_dns.servers.contains(&agent.options.node_ip.into()) {
+            names::serve(agent, endpoints.get_or_init(|| proxy::follow(agent)).await).await;
+        }
+    };
+    tokio::join!(routes, services, names, maintain_own_range(agent));
 }
 
 async fn maintain_own_range(agent: &Agent) {

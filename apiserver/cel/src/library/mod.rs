@@ -1,5 +1,6 @@
 //! The functions and operators. Each file is a table of signatures, prices and implementations.
 
+mod authorization;
 mod conversions;
 mod formats;
 mod lists;
@@ -29,7 +30,8 @@ use crate::syntax::{Call, Literal, Node};
 use crate::types::Type;
 use crate::value::Value;
 
-const TABLES: [&[Function]; 11] = [
+const TABLES: [&[Function]; 12] = [
+    authorization::FUNCTIONS,
     conversions::FUNCTIONS,
     formats::FUNCTIONS,
     lists::FUNCTIONS,

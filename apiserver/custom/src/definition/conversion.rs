@@ -43,7 +43,11 @@ pub fn validate(spec: &CustomResourceDefinitionSpec, at: At<'_>) {
     }
     let mut seen = HashSet::new();
     reviews.each(versions, |version, at| {
-        if seen.insert(version) { at.follows(version, names::letter_label) } else { at.invalid(version, "duplicate version") }
+        if seen.insert(version) {
+            at.follows(version, names::letter_label)
+        } else {
+            at.invalid(version, "duplicate version")
+        }
     });
     if !versions.iter().any(|version| ["v1", "v1beta1"].contains(&version.as_str())) {
         reviews.invalid(versions, "must include at least one of v1, v1beta1");

@@ -86,7 +86,11 @@ fn validate_support(schema: &JSONSchemaProps, at: At<'_>) -> bool {
     ];
     let before = at.fault_count();
     for (keyword, _) in used.into_iter().filter(|(_, is_used)| *is_used) {
-        at.field(keyword).forbidden(if keyword == "items" { "must be one schema, not a list" } else { "is not supported" });
+        at.field(keyword).forbidden(if keyword == "items" {
+            "must be one schema, not a list"
+        } else {
+            "is not supported"
+        });
     }
     if schema.x_kubernetes_preserve_unknown_fields == Some(false) {
         at.field("x-kubernetes-preserve-unknown-fields").invalid(false, "must be true or undefined");

@@ -31,7 +31,8 @@ pub fn has_condition(definition: &CustomResourceDefinition, wanted: &str) -> boo
 
 /// The words are its type, its reason and its message.
 pub fn set_condition(definition: &mut CustomResourceDefinition, holds: bool, words: [&str; 3], now: Time) {
-    let ([r#type, reason, message], status) = (words.map(str::to_owned), if holds { "True" } else { "False" }.to_owned());
+    let ([r#type, reason, message], status) =
+        (words.map(str::to_owned), if holds { "True" } else { "False" }.to_owned());
     let new = CustomResourceDefinitionCondition { r#type, status, last_transition_time: Some(now), reason, message };
     let conditions = &mut definition.status.conditions;
     match conditions.iter_mut().find(|old| old.r#type == new.r#type) {
@@ -159,7 +160,8 @@ fn validate(definition: &CustomResourceDefinition, old: Option<&CustomResourceDe
     }
     validate_names(&spec.names, at.field("names"));
     if spec.preserve_unknown_fields && old.is_none_or(|old| !old.spec.preserve_unknown_fields) {
-        at.field("preserveUnknownFields").invalid(true, "set x-kubernetes-preserve-unknown-fields in the schema instead");
+        at.field("preserveUnknownFields")
+            .invalid(true, "set x-kubernetes-preserve-unknown-fields in the schema instead");
     }
     versions::validate(spec, old.map(|old| &old.spec), at);
     conversion::validate(spec, at.field("conversion"));
@@ -208,4 +210,4 @@ fn validate_approval(definition: &CustomResourceDefinition, old: Option<&CustomR
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

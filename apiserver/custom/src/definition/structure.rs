@@ -20,10 +20,16 @@ pub fn validate(root: &JSONSchemaProps, at: At<'_>) -> bool {
         at.field("additionalProperties").forbidden("must not be used at the root");
     }
     if let Some(metadata) = root.properties.get("metadata") {
-        let is_bare = JSONSchemaProps { r#type: String::new(), default: None, properties: Default::default(), ..metadata.clone() }
-            == JSONSchemaProps::default();
+        let is_bare = JSONSchemaProps {
+            r#type: String::new(),
+            default: None,
+            properties: Default::default(),
+            ..metadata.clone()
+        } == JSONSchemaProps::default();
         if !is_bare || metadata.properties.keys().any(|name| name != "name" && name != "generateName") {
-            at.field("properties").key("metadata").forbidden("must not specify anything other than name and generateName");
+            at.field("properties")
+                .key("metadata")
+                .forbidden("must not specify anything other than name and generateName");
         }
     }
     each_node(root, true, at, &validate_node);
@@ -53,11 +59,14 @@ fn each_alternative(schema: &JSONSchemaProps, at: At<'_>, visit: Visit<'_>) {
 }
 
 fn validate_node(schema: &JSONSchemaProps, is_root: bool, at: At<'_>) {
-    let (is_open, is_embedded) = (schema.x_kubernetes_preserve_unknown_fields == Some(true), schema.x_kubernetes_embedded_resource);
+    let (is_open, is_embedded) =
+        (schema.x_kubernetes_preserve_unknown_fields == Some(true), schema.x_kubernetes_embedded_resource);
     if schema.r#type == "array" && items_of(schema).is_none() {
         at.field("items").required("must be specified");
     }
-    for (flag, is_set) in [("x-kubernetes-preserve-unknown-fields", is_open), ("x-kubernetes-embedded-resource", is_embedded)] {
+    for (flag, is_set) in
+        [("x-kubernetes-preserve-unknown-fields", is_open), ("x-kubernetes-embedded-resource", is_embedded)]
+    {
         if is_set && schema.x_kubernetes_int_or_string {
             at.field(flag).invalid(true, "must be false if x-kubernetes-int-or-string is true");
         }
@@ -74,7 +83,8 @@ fn validate_node(schema: &JSONSchemaProps, is_root: bool, at: At<'_>) {
         at.field("type").required("must not be empty");
     }
     for (name, wanted) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
-        if let Some(head) = schema.properties.get(name).filter(|head| (is_root || is_embedded) && head.r#type != wanted) {
+        if let Some(head) = schema.properties.get(name).filter(|head| (is_root || is_embedded) && head.r#type != wanted)
+        {
             at.field("properties").key(name).field("type").invalid(&head.r#type, &format!("must be {wanted}"));
         }
     }
@@ -91,7 +101,8 @@ fn validate_node(schema: &JSONSchemaProps, is_root: bool, at: At<'_>) {
 
 fn validate_pattern(schema: &JSONSchemaProps, at: At<'_>) {
     if let Some(Err(error)) = (!schema.pattern.is_empty()).then(|| Pattern::new(&schema.pattern)) {
-        at.field("pattern").invalid(&schema.pattern, &format!("must be a valid regular expression, but isn't: {error}"));
+        at.field("pattern")
+            .invalid(&schema.pattern, &format!("must be a valid regular expression, but isn't: {error}"));
     }
 }
 
@@ -140,7 +151,9 @@ fn validate_named_outside(alternative: &JSONSchemaProps, outside: &JSONSchemaPro
 /// A default must be a value that a client could have sent.
 pub fn validate_defaults(root: &JSONSchemaProps, at: At<'_>) {
     each_node(root, true, at, &|schema, is_root, at| {
-        let Some(default) = schema.default.as_ref().map(|raw| raw.to_value()).filter(|value| !value.is_null()) else { return };
+        let Some(default) = schema.default.as_ref().map(|raw| raw.to_value()).filter(|value| !value.is_null()) else {
+            return;
+        };
         let (node, at, mut found) = (Node::new(schema.clone(), is_root), at.field("default"), Pruned::default());
         let before = at.fault_count();
         node.prune(&mut default.clone(), at, &mut found);

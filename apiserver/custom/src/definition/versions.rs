@@ -30,7 +30,8 @@ pub fn validate(spec: &CustomResourceDefinitionSpec, old: Option<&CustomResource
         }
         let Some(warning) = &version.deprecation_warning else { return };
         if !version.deprecated || !(1..=256).contains(&warning.len()) || warning.contains(char::is_control) {
-            at.field("deprecationWarning").invalid(warning, "needs a deprecated version, and 1 to 256 printable characters");
+            at.field("deprecationWarning")
+                .invalid(warning, "needs a deprecated version, and 1 to 256 printable characters");
         }
     });
 
@@ -42,9 +43,11 @@ pub fn validate(spec: &CustomResourceDefinitionSpec, old: Option<&CustomResource
         list.each(versions, |version, at| check(std::slice::from_ref(version), at.field(own)));
     };
     each(["validation", "schema"], |one, other| one.schema == other.schema, &|versions, at| {
-        let has_status = versions.iter().any(|version| version.subresources.as_ref().is_some_and(|all| all.status.is_some()));
+        let has_status =
+            versions.iter().any(|version| version.subresources.as_ref().is_some_and(|all| all.status.is_some()));
         // A stored schema stays writable, even if another server accepted it by other rules.
-        let was_accepted = |schema| old.is_some_and(|old| old.versions.iter().any(|one| schema_of(one) == Some(schema)));
+        let was_accepted =
+            |schema| old.is_some_and(|old| old.versions.iter().any(|one| schema_of(one) == Some(schema)));
         if let Some(schema) = schema_of(&versions[0]) {
             validate_schema(schema, has_status, was_accepted(schema), at.field("openAPIV3Schema"));
         }
@@ -53,7 +56,8 @@ pub fn validate(spec: &CustomResourceDefinitionSpec, old: Option<&CustomResource
         let scale = versions[0].subresources.as_ref().and_then(|all| all.scale.as_deref());
         scale.into_iter().for_each(|scale| validate_scale(scale, at));
     });
-    let same_columns = |one: &Version, other: &Version| one.additional_printer_columns == other.additional_printer_columns;
+    let same_columns =
+        |one: &Version, other: &Version| one.additional_printer_columns == other.additional_printer_columns;
     each(["additionalPrinterColumns"; 2], same_columns, &|versions, at| {
         at.each(&versions[0].additional_printer_columns, validate_column);
     });

@@ -19,7 +19,13 @@ macro_rules! matching {
 
 macro_rules! uuid {
     ($version:literal, $variant:literal) => {
-        matching!(concat!("[0-9a-f]{8}-?[0-9a-f]{4}-?", $version, "[0-9a-f]{3}-?", $variant, "[0-9a-f]{3}-?[0-9a-f]{12}"))
+        matching!(concat!(
+            "[0-9a-f]{8}-?[0-9a-f]{4}-?",
+            $version,
+            "[0-9a-f]{3}-?",
+            $variant,
+            "[0-9a-f]{3}-?[0-9a-f]{12}"
+        ))
     };
 }
 
@@ -40,7 +46,9 @@ pub fn named(format: &str) -> Option<fn(&str) -> bool> {
         "isbn" => |text| is_isbn(text, 10) || is_isbn(text, 13),
         "isbn10" => |text| is_isbn(text, 10),
         "isbn13" => |text| is_isbn(text, 13),
-        "mac" => matching!(r"[0-9a-f]{2}(?:(?::[0-9a-f]{2}){5}|(?:-[0-9a-f]{2}){5}|(?:[:-][0-9a-f]{2}){7}|(?:[:-][0-9a-f]{2}){19})|[0-9a-f]{4}(?:(?:\.[0-9a-f]{4}){2,3}|(?:\.[0-9a-f]{4}){9})"),
+        "mac" => matching!(
+            r"[0-9a-f]{2}(?:(?::[0-9a-f]{2}){5}|(?:-[0-9a-f]{2}){5}|(?:[:-][0-9a-f]{2}){7}|(?:[:-][0-9a-f]{2}){19})|[0-9a-f]{4}(?:(?:\.[0-9a-f]{4}){2,3}|(?:\.[0-9a-f]{4}){9})"
+        ),
         "rgbcolor" => is_rgb,
         "ssn" => matching!(r"\d{3}[- ]\d{2}[- ]\d{4}"),
         "uri" => matching!(r"[a-z][a-z0-9+.-]*:[^\x00-\x1f]*|/[^\x00-\x1f]*|\*"),
@@ -58,13 +66,15 @@ fn is_host_name(text: &str) -> bool {
             && label.trim_matches('-') == label
             && label.chars().all(|character| character.is_alphanumeric() || character == '-')
     };
-    let has_top_level = text.rsplit_once('.').is_none_or(|(_, top)| top.len() > 1 && top.chars().all(char::is_alphabetic));
+    let has_top_level =
+        text.rsplit_once('.').is_none_or(|(_, top)| top.len() > 1 && top.chars().all(char::is_alphabetic));
     text.len() <= 255 && text.split('.').all(is_label) && has_top_level
 }
 
 fn is_rgb(text: &str) -> bool {
     let parts = text.strip_prefix("rgb(").and_then(|rest| rest.strip_suffix(')')).unwrap_or_default().split(',');
-    parts.clone().count() == 3 && parts.map(str::trim).all(|part| part.parse::<u8>().is_ok_and(|byte| byte.to_string() == part))
+    parts.clone().count() == 3
+        && parts.map(str::trim).all(|part| part.parse::<u8>().is_ok_and(|byte| byte.to_string() == part))
 }
 
 /// Luhn's check.
@@ -76,9 +86,13 @@ fn is_card_number(text: &str) -> bool {
 
 fn is_isbn(text: &str, length: usize) -> bool {
     let signs = text.chars().filter(|sign| *sign != '-' && !sign.is_whitespace()).enumerate();
-    let digit = |(place, sign): (_, char)| if (sign, place, length) == ('X', 9, 10) { Some(10) } else { sign.to_digit(10) };
-    let Some(digits) = signs.map(digit).collect::<Option<Vec<_>>>().filter(|all| all.len() == length) else { return false };
-    let weighted = |weight: fn(u32) -> u32| digits.iter().zip(0..).map(|(digit, place)| digit * weight(place)).sum::<u32>();
+    let digit =
+        |(place, sign): (_, char)| if (sign, place, length) == ('X', 9, 10) { Some(10) } else { sign.to_digit(10) };
+    let Some(digits) = signs.map(digit).collect::<Option<Vec<_>>>().filter(|all| all.len() == length) else {
+        return false;
+    };
+    let weighted =
+        |weight: fn(u32) -> u32| digits.iter().zip(0..).map(|(digit, place)| digit * weight(place)).sum::<u32>();
     if length == 10 { weighted(|place| place + 1) % 11 == 0 } else { weighted(|place| 1 + place % 2 * 2) % 10 == 0 }
 }
 

@@ -25,7 +25,9 @@ impl Node {
     ) -> impl Iterator<Item = (&'v Value, Option<&'v Value>)> {
         let before = old.and_then(Value::as_array).filter(|_| self.list_type() == "map").into_iter().flatten();
         let before: HashMap<_, _> = before.rev().map(|item| (self.key_of(item), item)).collect();
-        items.iter().map(move |item| (item, (!before.is_empty()).then(|| before.get(&self.key_of(item)).copied()).flatten()))
+        items
+            .iter()
+            .map(move |item| (item, (!before.is_empty()).then(|| before.get(&self.key_of(item)).copied()).flatten()))
     }
 
     /// Calls `visit` for the value and for all in it that the schema describes.

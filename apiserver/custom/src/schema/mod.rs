@@ -67,7 +67,10 @@ impl Node {
             format: format::named(&own.format),
             is_resource,
             properties: std::mem::take(&mut own.properties).into_iter().map(|(name, one)| (name, node(one))).collect(),
-            values: own.additional_properties.as_mut().map(|values| values.schema.take().map(boxed).unwrap_or_default()),
+            values: own
+                .additional_properties
+                .as_mut()
+                .map(|values| values.schema.take().map(boxed).unwrap_or_default()),
             items: own.items.take().and_then(|items| items.schema).map(boxed),
             all_of: nodes(&mut own.all_of),
             any_of: nodes(&mut own.any_of),
@@ -110,7 +113,10 @@ impl Node {
                     fields.extend(HEAD.map(|name| (name.to_owned(), Outline::Whole)));
                     fields.insert("metadata".to_owned(), Outline::BuiltIn(ObjectMeta::schema()));
                 }
-                Outline::Object { fields, others: self.values.as_ref().map_or(Outline::Free, |node| node.outline()).into() }
+                Outline::Object {
+                    fields,
+                    others: self.values.as_ref().map_or(Outline::Free, |node| node.outline()).into(),
+                }
             }
             ("", _) if !self.own.x_kubernetes_int_or_string => Outline::Free,
             _ => Outline::Whole,

@@ -31,8 +31,11 @@ pub fn compile(scope: &Scope, rule: &str) -> Result<Program, String> {
 }
 
 pub fn compile_message(scope: &Scope, expression: &str) -> Result<Program, String> {
-    let program = scope.compile(expression).map_err(|error| format!("messageExpression compilation failed: {error}"))?;
-    (program.output() == Output::String).then_some(program).ok_or("messageExpression must evaluate to a string".to_owned())
+    let program =
+        scope.compile(expression).map_err(|error| format!("messageExpression compilation failed: {error}"))?;
+    (program.output() == Output::String)
+        .then_some(program)
+        .ok_or("messageExpression must evaluate to a string".to_owned())
 }
 
 pub(super) fn of(schema: &JSONSchemaProps, is_resource: bool) -> Vec<Rule> {
@@ -42,7 +45,8 @@ pub(super) fn of(schema: &JSONSchemaProps, is_resource: bool) -> Vec<Rule> {
     let declared = Declared::of(schema, is_resource).unwrap_or_else(Declared::dynamic);
     let rule = |source: &ValidationRule| {
         let scope = scope(&declared, source);
-        let (program, message) = (compile(&scope, &source.rule), compile_message(&scope, &source.message_expression).ok());
+        let (program, message) =
+            (compile(&scope, &source.rule), compile_message(&scope, &source.message_expression).ok());
         Rule { source: source.clone(), program, message }
     };
     schema.x_kubernetes_validations.iter().map(rule).collect()
@@ -58,7 +62,14 @@ impl Node {
         self.run_within(value, old, false, at, budget)
     }
 
-    fn run_within(&self, value: &Value, old: Option<&Value>, is_same: bool, at: At<'_>, budget: &mut u64) -> Option<()> {
+    fn run_within(
+        &self,
+        value: &Value,
+        old: Option<&Value>,
+        is_same: bool,
+        at: At<'_>,
+        budget: &mut u64,
+    ) -> Option<()> {
         if !self.has_rules || value.is_null() {
             return Some(());
         }

@@ -106,11 +106,16 @@ impl Node {
                 node.check(value, old.and_then(|old| old.get(name)), at.field(name), run);
             }
         }
-        self.own.required.iter().filter(|name| !fields.contains_key(*name)).for_each(|name| at.field(name).required(""));
+        self.own
+            .required
+            .iter()
+            .filter(|name| !fields.contains_key(*name))
+            .for_each(|name| at.field(name).required(""));
     }
 
     fn check_alternatives(&self, value: &Value, at: At<'_>, run: Run<'_>) {
-        let faults = |node: &Self| At::collect(|root| node.check(value, None, root, Run { root, is_trial: true })).len();
+        let faults =
+            |node: &Self| At::collect(|root| node.check(value, None, root, Run { root, is_trial: true })).len();
         let refuse = |what: &str| run.root.invalid("", &format!("{:?} must {what}", at.path()));
         for (nodes, most, what) in [
             (&self.any_of, usize::MAX, "validate at least one schema (anyOf)"),

@@ -74,7 +74,9 @@ impl Strategy for Secrets {
         };
         match secret.r#type.strip_prefix("kubernetes.io/") {
             Some("tls") => require(&["tls.crt", "tls.key"]),
-            Some("ssh-auth") if secret.data.get("ssh-privatekey").is_none_or(|key| key.0.is_empty()) => data.key("ssh-privatekey").required(""),
+            Some("ssh-auth") if secret.data.get("ssh-privatekey").is_none_or(|key| key.0.is_empty()) => {
+                data.key("ssh-privatekey").required("")
+            }
             Some("basic-auth") if !secret.data.contains_key("username") && !secret.data.contains_key("password") => {
                 require(&["username", "password"]);
             }
@@ -96,8 +98,11 @@ impl Strategy for Secrets {
     }
 
     fn warnings(secret: &Secret, _old: Option<&Secret>) -> Vec<String> {
-        let is_pem = |key: &&str| secret.data.get(*key).is_some_and(|text| Pem::iter_from_buffer(&text.0).any(|block| block.is_ok()));
-        let unreadable = ["tls.crt", "tls.key"].into_iter().filter(|key| secret.r#type == "kubernetes.io/tls" && !is_pem(key));
+        let is_pem = |key: &&str| {
+            secret.data.get(*key).is_some_and(|text| Pem::iter_from_buffer(&text.0).any(|block| block.is_ok()))
+        };
+        let unreadable =
+            ["tls.crt", "tls.key"].into_iter().filter(|key| secret.r#type == "kubernetes.io/tls" && !is_pem(key));
         unreadable.map(|key| format!("data[{key}]: holds no PEM data")).collect()
     }
 

@@ -204,8 +204,8 @@ impl View for NewerEvents {
         if let Some(series) = event.series.as_ref().filter(|_| old.is_none_or(|old| old.series != event.series)) {
             at.field("series.count").within(series.count, 2, i32::MAX.into());
             if series.last_observed_time.is_none() {
- at.field("series.lastObservedTime").required("");
-}
+                at.field("series.lastObservedTime").required("");
+            }
         }
         let blank = Event::default();
         macro_rules! unchanged {

@@ -61,20 +61,29 @@ fn validate_item(item: &LimitRangeItem, at: At<'_>) {
         }
         &nothing
     };
-    let (min, max, ratio) = (("min", &item.min), ("max", &item.max), ("maxLimitRequestRatio", &item.max_limit_request_ratio));
+    let (min, max, ratio) =
+        (("min", &item.min), ("max", &item.max), ("maxLimitRequestRatio", &item.max_limit_request_ratio));
     let limit = ("default", unless_pod("default", &item.default));
     let request = ("defaultRequest", unless_pod("defaultRequest", &item.default_request));
 
-    let name_rule = if ["Pod", "Container"].contains(&&*item.r#type) { resources::container_name } else { resources::any_name };
+    let name_rule =
+        if ["Pod", "Container"].contains(&&*item.r#type) { resources::container_name } else { resources::any_name };
     for (field, amounts) in [max, min, limit, request, ratio] {
         amounts.keys().for_each(|name| at.field(field).key(name).follows(name, name_rule));
     }
-    if item.r#type == "PersistentVolumeClaim" && !item.min.contains_key("storage") && !item.max.contains_key("storage") {
+    if item.r#type == "PersistentVolumeClaim" && !item.min.contains_key("storage") && !item.max.contains_key("storage")
+    {
         at.field("limits").required("needs a min or a max of storage");
     }
 
-    let orders =
-        [(min, max, min), (min, request, request), (request, max, request), (request, limit, request), (min, limit, limit), (limit, max, limit)];
+    let orders = [
+        (min, max, min),
+        (min, request, request),
+        (request, max, request),
+        (request, limit, request),
+        (min, limit, limit),
+        (limit, max, limit),
+    ];
     for ((lower, lows), (upper, highs), (blamed, amounts)) in orders {
         for (name, _) in lows.iter().filter(|(name, low)| highs.get(*name).is_some_and(|high| *low > high)) {
             at.field(blamed).key(name).invalid(amounts[name].to_string(), &format!("{lower} may not exceed {upper}"));

@@ -55,14 +55,18 @@ impl Strategy for Namespaces {
     fn validate(namespace: &Namespace, at: At<'_>) {
         for (key, value) in &namespace.metadata.labels {
             let is_valid = match key.strip_prefix("pod-security.kubernetes.io/") {
-                Some("enforce" | "audit" | "warn") => ["privileged", "baseline", "restricted"].contains(&value.as_str()),
+                Some("enforce" | "audit" | "warn") => {
+                    ["privileged", "baseline", "restricted"].contains(&value.as_str())
+                }
                 Some("enforce-version" | "audit-version" | "warn-version") => {
                     value == "latest" || value.strip_prefix("v1.").is_some_and(|minor| minor.parse::<u32>().is_ok())
                 }
                 _ => true,
             };
             if !is_valid {
-                at.field("metadata.labels").key(key).invalid(value, "must be a Pod Security level, or `latest` or v1.N for a version");
+                at.field("metadata.labels")
+                    .key(key)
+                    .invalid(value, "must be a Pod Security level, or `latest` or v1.N for a version");
             }
         }
         for name in &namespace.spec.finalizers {

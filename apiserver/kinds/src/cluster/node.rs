@@ -125,6 +125,8 @@ impl Strategy for Nodes {
 
 fn validate_amounts(Node { status, .. }: &Node, at: At<'_>) {
     for (field, amounts) in [("status.capacity", &status.capacity), ("status.allocatable", &status.allocatable)] {
-        amounts.iter().for_each(|(name, amount)| crate::resources::validate_amount(name, *amount, at.field(field).field(name)));
+        amounts
+            .iter()
+            .for_each(|(name, amount)| crate::resources::validate_amount(name, *amount, at.field(field).field(name)));
     }
 }

@@ -53,6 +53,12 @@ impl Strategy for PriorityClasses {
 
     fn row(class: &PriorityClass, now: Timestamp) -> Vec<Value> {
         let policy = class.preemption_policy.as_deref().unwrap_or_default();
-        cells![class.metadata.name, class.value, class.global_default, age(class.metadata.creation_timestamp, now), policy]
+        cells![
+            class.metadata.name,
+            class.value,
+            class.global_default,
+            age(class.metadata.creation_timestamp, now),
+            policy
+        ]
     }
 }

@@ -53,7 +53,8 @@ impl Strategy for ResourceQuotas {
     }
 
     fn validate_update(quota: &ResourceQuota, old: &ResourceQuota, at: At<'_>) {
-        at.field("spec.scopes").immutable(BTreeSet::from_iter(&quota.spec.scopes), BTreeSet::from_iter(&old.spec.scopes));
+        at.field("spec.scopes")
+            .immutable(BTreeSet::from_iter(&quota.spec.scopes), BTreeSet::from_iter(&old.spec.scopes));
     }
 
     fn validate_status(quota: &ResourceQuota, _old: &ResourceQuota, at: At<'_>) {
@@ -76,7 +77,8 @@ impl Strategy for ResourceQuotas {
         let usage = |(name, hard): (&String, &Quantity)| {
             format!("{name}: {}/{hard}", status.used.get(name).copied().unwrap_or_default())
         };
-        let (limits, requests): (Vec<_>, Vec<_>) = status.hard.iter().map(usage).partition(|text| text.starts_with("limits."));
+        let (limits, requests): (Vec<_>, Vec<_>) =
+            status.hard.iter().map(usage).partition(|text| text.starts_with("limits."));
         cells![metadata.name, requests.join(", "), limits.join(", "), age(metadata.creation_timestamp, now)]
     }
 }
@@ -85,7 +87,9 @@ impl Strategy for ResourceQuotas {
 fn counted_by(scope: &str) -> Option<&'static [&'static str]> {
     match scope {
         "BestEffort" => Some(&["pods"]),
-        "NotBestEffort" | "Terminating" | "NotTerminating" | "PriorityClass" | "CrossNamespacePodAffinity" => Some(OF_PODS),
+        "NotBestEffort" | "Terminating" | "NotTerminating" | "PriorityClass" | "CrossNamespacePodAffinity" => {
+            Some(OF_PODS)
+        }
         "VolumeAttributesClass" => Some(&["persistentvolumeclaims", "requests.storage"]),
         _ => None,
     }
@@ -97,7 +101,9 @@ fn validate_scopes(scopes: &[&str], hard: &Amounts, at: At<'_>, name_at: At<'_>)
             name_at.invalid(scope, "is not a scope");
             continue;
         };
-        for name in hard.keys().filter(|name| resources::is_standard_in_quota(name) && !counted.contains(&name.as_str())) {
+        for name in
+            hard.keys().filter(|name| resources::is_standard_in_quota(name) && !counted.contains(&name.as_str()))
+        {
             at.invalid(scope, &format!("a quota with this scope cannot count {name}"));
         }
     }

@@ -60,7 +60,11 @@ pub(super) fn validate(claim: &ResourceClaim, old: &Status, at: At<'_>) {
         }
         at.field("conditions").at_most_items(report.conditions.len(), MAX_CONDITIONS);
         metadata::conditions(&report.conditions, at.field("conditions"));
-        report.data.iter().filter(|data| !data.0.is_empty()).for_each(|data| parts::json_object(data, at.field("data")));
+        report
+            .data
+            .iter()
+            .filter(|data| !data.0.is_empty())
+            .for_each(|data| parts::json_object(data, at.field("data")));
         report.network_data.iter().for_each(|network| validate_network(network, at.field("networkData")));
     });
 }

@@ -116,7 +116,9 @@ fn refuse_change(has_changed: bool, at: At<'_>) {
 fn fill_defaults(claim: &mut DeviceClaim) {
     for request in &mut claim.requests {
         let exact = request.exactly.iter_mut().map(|it| (&mut it.allocation_mode, &mut it.count));
-        for (mode, count) in exact.chain(request.first_available.iter_mut().map(|it| (&mut it.allocation_mode, &mut it.count))) {
+        for (mode, count) in
+            exact.chain(request.first_available.iter_mut().map(|it| (&mut it.allocation_mode, &mut it.count)))
+        {
             or(mode, "ExactCount");
             if mode == "ExactCount" && *count == 0 {
                 *count = 1;
@@ -158,7 +160,9 @@ fn validate_request(request: &DeviceRequest, at: At<'_>) {
     at.field("name").follows(&request.name, names::dns_label);
     match (&request.exactly, &request.first_available[..]) {
         (None, []) => at.required("needs exactly or firstAvailable"),
-        (Some(it), []) => validate_wish(&it.device_class_name, &it.selectors, &it.allocation_mode, it.count, at.field("exactly")),
+        (Some(it), []) => {
+            validate_wish(&it.device_class_name, &it.selectors, &it.allocation_mode, it.count, at.field("exactly"))
+        }
         (None, alternatives) => {
             let mut seen = HashSet::new();
             parts::each(alternatives, MAX_ALTERNATIVES, at.field("firstAvailable"), |it, at| {

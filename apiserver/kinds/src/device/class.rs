@@ -29,7 +29,9 @@ impl Strategy for Classes {
 
     fn validate(DeviceClass { spec, .. }: &DeviceClass, at: At<'_>) {
         parts::selectors(&spec.selectors, at.field("spec.selectors"));
-        parts::each(&spec.config, MAX_ITEMS, at.field("spec.config"), |it, at| parts::configuration(it.opaque.as_deref(), at));
+        parts::each(&spec.config, MAX_ITEMS, at.field("spec.config"), |it, at| {
+            parts::configuration(it.opaque.as_deref(), at)
+        });
     }
 
     fn row(class: &DeviceClass, now: Timestamp) -> Vec<Value> {

@@ -22,7 +22,9 @@ static SCOPE: LazyLock<Scope> = LazyLock::new(|| {
 pub(super) fn validate(expression: &str, at: At<'_>) {
     match SCOPE.compile(expression) {
         Err(error) => at.invalid(expression, &format!("compilation failed: {error}")),
-        Ok(program) if ![Output::Bool, Output::Dynamic].contains(&program.output()) => at.invalid(expression, "must evaluate to bool"),
+        Ok(program) if ![Output::Bool, Output::Dynamic].contains(&program.output()) => {
+            at.invalid(expression, "must evaluate to bool")
+        }
         Ok(program) if program.max_cost() > MAX_COST => at.forbidden("too complex, exceeds cost limit"),
         Ok(_) => {}
     }

@@ -80,13 +80,18 @@ fn validate_reach(spec: &ResourceSliceSpec, at: At<'_>) {
     if let Some(selector) = &spec.node_selector {
         pod::node_selector(selector, at.field("nodeSelector"));
         if selector.node_selector_terms.len() != 1 {
-            at.field("nodeSelector.nodeSelectorTerms").invalid(selector.node_selector_terms.len(), "must have one term");
+            at.field("nodeSelector.nodeSelectorTerms")
+                .invalid(selector.node_selector_terms.len(), "must have one term");
         }
     }
     if spec.all_nodes == Some(false) {
         at.field("allNodes").invalid(false, "must be true, or left out");
     }
-    let ways = [spec.node_name.as_ref().is_some_and(|name| !name.is_empty()), spec.node_selector.is_some(), spec.all_nodes == Some(true)];
+    let ways = [
+        spec.node_name.as_ref().is_some_and(|name| !name.is_empty()),
+        spec.node_selector.is_some(),
+        spec.all_nodes == Some(true),
+    ];
     match ways.into_iter().filter(|is_set| *is_set).count() {
         0 => at.required("needs nodeName, nodeSelector or allNodes"),
         1 => {}
@@ -113,7 +118,11 @@ fn validate_attribute(DeviceAttribute { int, bool, string, version }: &DeviceAtt
         at.field("version").follows(text, semantic_version);
         at.field("version").at_most_bytes(text.len(), MAX_VALUE_BYTES);
     }
-    match [int.is_some(), bool.is_some(), string.is_some(), version.is_some()].into_iter().filter(|is_set| *is_set).count() {
+    match [int.is_some(), bool.is_some(), string.is_some(), version.is_some()]
+        .into_iter()
+        .filter(|is_set| *is_set)
+        .count()
+    {
         0 => at.required("needs a value"),
         1 => {}
         count => at.invalid(count, "may have only one value"),

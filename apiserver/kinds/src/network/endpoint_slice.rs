@@ -7,9 +7,9 @@ use keelson_api::discovery::{Endpoint, EndpointPort, EndpointSlice};
 use keelson_api::names::{self, Verdict};
 use serde_json::Value;
 
-use super::{PROTOCOLS , first_few};
-use crate::table::{AGE, Column, NAME, age, cells};
+use super::{PROTOCOLS, first_few};
 use crate::address;
+use crate::table::{AGE, Column, NAME, age, cells};
 use crate::{At, Info, Part, Strategy};
 
 const MAX_ENDPOINTS: usize = 1000;

@@ -5,10 +5,10 @@ use keelson_api::core::{EndpointAddress, EndpointSubset, Endpoints};
 use keelson_api::names;
 use serde_json::Value;
 
-use super::{PROTOCOLS , first_few};
+use super::{PROTOCOLS, first_few};
+use crate::address;
 use crate::strategy::or;
 use crate::table::{AGE, Column, NAME, age, cells};
-use crate::address;
 use crate::{At, Info, Strategy};
 
 pub(crate) struct EndpointLists;

@@ -5,9 +5,9 @@ use keelson_api::networking::{IPBlock, NetworkPolicy, NetworkPolicyPeer, Network
 use keelson_api::{IntOrString, Selector, names};
 use serde_json::Value;
 
-use super::{PROTOCOLS };
-use crate::table::{AGE, Column, NAME, age, cells, or_none};
+use super::PROTOCOLS;
 use crate::address;
+use crate::table::{AGE, Column, NAME, age, cells, or_none};
 use crate::{At, Info, Strategy, metadata};
 
 pub(crate) struct NetworkPolicies;

@@ -23,7 +23,10 @@ pub(super) fn validate_pod(spec: &PodSpec, at: At<'_>) {
         if claim.resource_claim_name.is_some() == claim.resource_claim_template_name.is_some() {
             at.invalid(claim, "must have exactly one of resourceClaimName and resourceClaimTemplateName");
         }
-        let sources = [("resourceClaimName", &claim.resource_claim_name), ("resourceClaimTemplateName", &claim.resource_claim_template_name)];
+        let sources = [
+            ("resourceClaimName", &claim.resource_claim_name),
+            ("resourceClaimTemplateName", &claim.resource_claim_template_name),
+        ];
         for (field, name) in sources {
             name.iter().for_each(|name| at.field(field).follows(name, names::dns_subdomain));
         }
@@ -37,23 +40,34 @@ pub(super) fn validate_pod(spec: &PodSpec, at: At<'_>) {
         Ok(()) if !is_shared(name) => at.one_of(name, &["cpu", "hugepages-", "memory"]),
         Ok(()) => {}
     });
-    let huge_limits = spec.containers_peak(|all| &all.limits).into_iter().filter(|(name, _)| is_huge_pages(name)).collect();
-    for (field, stated, needed) in [("requests", &own.requests, spec.containers_peak(|all| &all.requests)), ("limits", &own.limits, huge_limits)] {
-        for (name, needed) in needed.iter().filter(|(name, needed)| stated.get(*name).is_some_and(|stated| stated < needed)) {
-            at.field(field).key(name).invalid(stated[name].to_string(), &format!("must cover the containers' {needed}"));
+    let huge_limits =
+        spec.containers_peak(|all| &all.limits).into_iter().filter(|(name, _)| is_huge_pages(name)).collect();
+    for (field, stated, needed) in
+        [("requests", &own.requests, spec.containers_peak(|all| &all.requests)), ("limits", &own.limits, huge_limits)]
+    {
+        for (name, needed) in
+            needed.iter().filter(|(name, needed)| stated.get(*name).is_some_and(|stated| stated < needed))
+        {
+            at.field(field)
+                .key(name)
+                .invalid(stated[name].to_string(), &format!("must cover the containers' {needed}"));
         }
     }
     at.field("containers").each(&spec.containers, |container, at| {
         for (name, limit) in &container.resources.limits {
             if let Some(most) = own.limits.get(name).filter(|most| limit > most) {
-                at.key(name).field("limits").invalid(limit.to_string(), &format!("must be within the pod's limit of {most}"));
+                at.key(name)
+                    .field("limits")
+                    .invalid(limit.to_string(), &format!("must be within the pod's limit of {most}"));
             }
         }
     });
 }
 
 pub(super) fn validate_container(container: &Container, pod: &PodSpec, at: At<'_>) {
-    validate_amounts(&container.resources, at.field("resources"), |name, at| at.follows(name, resources::container_name));
+    validate_amounts(&container.resources, at.field("resources"), |name, at| {
+        at.follows(name, resources::container_name)
+    });
     let mut seen = HashSet::new();
     at.field("resources.claims").each(&container.resources.claims, |claim, at| {
         if !at.present(&claim.name) {
@@ -75,7 +89,9 @@ pub(super) fn validate_container(container: &Container, pod: &PodSpec, at: At<'_
     let (mut seen, at) = (HashSet::new(), at.field("resizePolicy"));
     at.each(&container.resize_policy, |policy, item| {
         item.unique(&policy.resource_name, &mut seen);
-        for (word, allowed) in [(&policy.resource_name, ["cpu", "memory"]), (&policy.restart_policy, ["NotRequired", "RestartContainer"])] {
+        for (word, allowed) in
+            [(&policy.resource_name, ["cpu", "memory"]), (&policy.restart_policy, ["NotRequired", "RestartContainer"])]
+        {
             if at.present(word) {
                 at.one_of(word, &allowed);
             }
@@ -102,9 +118,13 @@ fn validate_amounts(stated: &ResourceRequirements, at: At<'_>, validate_name: im
         let refuse = |detail: String| at.field("requests").invalid(request.to_string(), &detail);
         // Only some resources can be promised to more pods than a node can serve at once.
         match (stated.limits.get(name), is_native(name) && !is_huge_pages(name)) {
-            (Some(limit), true) if request > limit => refuse(format!("must be less than or equal to {name} limit of {limit}")),
+            (Some(limit), true) if request > limit => {
+                refuse(format!("must be less than or equal to {name} limit of {limit}"))
+            }
             (Some(limit), false) if request != limit => refuse(format!("must be equal to {name} limit of {limit}")),
-            (None, false) => at.field("limits").required(&format!("{name} cannot be overcommitted, so it needs a limit")),
+            (None, false) => {
+                at.field("limits").required(&format!("{name} cannot be overcommitted, so it needs a limit"))
+            }
             _ => {}
         }
     }

@@ -33,7 +33,9 @@ fn fill_pod_resources(spec: &mut PodSpec) {
     let Some(mut own) = spec.resources.take() else { return };
     let (requests, limits) = (spec.containers_peak(|all| &all.requests), spec.containers_peak(|all| &all.limits));
     if !own.limits.is_empty() || !own.requests.is_empty() {
-        for (name, limit) in limits.into_iter().filter(|(name, _)| is_huge_pages(name) && !own.requests.contains_key(name)) {
+        for (name, limit) in
+            limits.into_iter().filter(|(name, _)| is_huge_pages(name) && !own.requests.contains_key(name))
+        {
             own.limits.entry(name).or_insert(limit);
         }
     }

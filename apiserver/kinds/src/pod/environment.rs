@@ -49,7 +49,10 @@ pub(super) fn validate(container: &Container, at: At<'_>) {
 
 fn validate_source(source: &EnvVarSource, at: At<'_>) {
     source.field_ref.iter().for_each(|field| validate_field(field, FIELDS, at.field("fieldRef")));
-    source.resource_field_ref.iter().for_each(|resource| validate_resource(resource, false, at.field("resourceFieldRef")));
+    source
+        .resource_field_ref
+        .iter()
+        .for_each(|resource| validate_resource(resource, false, at.field("resourceFieldRef")));
     let maps = source.config_map_key_ref.iter().map(|from| ("configMapKeyRef", &from.name, &from.key));
     for (field, name, key) in
         maps.chain(source.secret_key_ref.iter().map(|from| ("secretKeyRef", &from.name, &from.key)))
@@ -65,7 +68,9 @@ pub(super) fn validate_field(selector: &ObjectFieldSelector, allowed: &[&str], a
     let (path, field) = (selector.field_path.as_str(), at.field("fieldPath"));
     match path.strip_suffix("']").and_then(|rest| rest.split_once("['")) {
         _ if !field.present(path) => {}
-        _ if selector.api_version != "v1" => field.invalid(path, &format!("a pod has no version {:?}", selector.api_version)),
+        _ if selector.api_version != "v1" => {
+            field.invalid(path, &format!("a pod has no version {:?}", selector.api_version))
+        }
         Some(("metadata.labels", key)) => at.follows(key, names::qualified_name),
         Some(("metadata.annotations", key)) => at.follows(&key.to_lowercase(), names::qualified_name),
         _ if FIELDS.contains(&path) || ELSEWHERE.contains(&path) => field.one_of(path, allowed),
@@ -97,7 +102,9 @@ pub(super) fn validate_resource(selector: &ResourceFieldSelector, in_volume: boo
 
 /// It is judged as a prefix, which may end in a dash.
 fn source_name(name: &str) -> Result<(), String> {
-    names::dns_subdomain(&name.strip_suffix('-').filter(|rest| !rest.is_empty()).map_or(name.to_owned(), |rest| format!("{rest}a")))
+    names::dns_subdomain(
+        &name.strip_suffix('-').filter(|rest| !rest.is_empty()).map_or(name.to_owned(), |rest| format!("{rest}a")),
+    )
 }
 
 fn variable_name(text: &str) -> Result<(), String> {

@@ -94,7 +94,10 @@ impl Strategy for Pods {
 
     fn validate(pod: &Pod, at: At<'_>) {
         validate_whole(pod, at);
-        at.forbid_set(&[("spec.ephemeralContainers", !pod.spec.ephemeral_containers.is_empty())], "cannot be set on create");
+        at.forbid_set(
+            &[("spec.ephemeralContainers", !pod.spec.ephemeral_containers.is_empty())],
+            "cannot be set on create",
+        );
         if !pod.spec.node_name.is_empty() && !pod.spec.scheduling_gates.is_empty() {
             at.field("spec.nodeName").forbidden("cannot be set until all schedulingGates have been cleared");
         }
@@ -149,10 +152,13 @@ fn validate_whole(Pod { metadata, spec, .. }: &Pod, at: At<'_>) {
         });
     }
     at.field("volumes").each(&spec.volumes, |volume, at| {
-        at.field("projected.sources").each(volume.projected.as_ref().map_or(&[][..], |all| &all.sources), |source, at| {
-            let lacks_account = source.service_account_token.is_some() && spec.service_account_name.is_empty();
-            at.forbid_set(&[("serviceAccountToken", lacks_account)], "needs serviceAccountName");
-        });
+        at.field("projected.sources").each(
+            volume.projected.as_ref().map_or(&[][..], |all| &all.sources),
+            |source, at| {
+                let lacks_account = source.service_account_token.is_some() && spec.service_account_name.is_empty();
+                at.forbid_set(&[("serviceAccountToken", lacks_account)], "needs serviceAccountName");
+            },
+        );
     });
 }
 

@@ -26,9 +26,11 @@ pub(super) fn validate(container: &Container, setting: Setting<'_>, at: At<'_>) 
     let mut names = HashSet::new();
     at.field("volumeDevices").each(devices, |device, at| {
         let volume = setting.volumes.get(device.name.as_str());
-        let is_claimed = volume.is_none_or(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+        let is_claimed =
+            volume.is_none_or(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
         if !names.insert(&device.name) || !is_claimed {
-            at.field("name").invalid(&device.name, "must be unique, and name a persistentVolumeClaim or ephemeral volume");
+            at.field("name")
+                .invalid(&device.name, "must be unique, and name a persistentVolumeClaim or ephemeral volume");
         }
         at.field("devicePath").follows(&device.device_path, never_climbs);
     });
@@ -37,7 +39,13 @@ pub(super) fn validate(container: &Container, setting: Setting<'_>, at: At<'_>) 
 }
 
 /// Volumes' names and their paths in the container. A volume is either mounted or a device.
-fn validate_places(own: &[(&String, &String)], others: &[(&String, &String)], field: &str, setting: Setting<'_>, at: At<'_>) {
+fn validate_places(
+    own: &[(&String, &String)],
+    others: &[(&String, &String)],
+    field: &str,
+    setting: Setting<'_>,
+    at: At<'_>,
+) {
     let (other_names, mut paths): (HashSet<_>, HashSet<_>) = others.iter().copied().unzip();
     at.each(own, |&(name, path), at| {
         at.field("name").present(name);

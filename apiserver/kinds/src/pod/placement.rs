@@ -1,6 +1,6 @@
 //! Validation of the rules that say where a pod may run.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use keelson_api::core::{Affinity, NodeSelector, NodeSelectorTerm, Pod, PodAffinityTerm, PodSpec, Toleration};
 use keelson_api::meta::{LabelSelector, LabelSelectorRequirement};
@@ -15,7 +15,8 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 pub(super) fn validate(spec: &PodSpec, at: At<'_>) {
     at.field("tolerations").each(&spec.tolerations, toleration);
     spec.affinity.iter().for_each(|affinity| validate_affinity(affinity, at.field("affinity")));
-    let (mut later, rules, at) = (HashSet::new(), &spec.topology_spread_constraints, at.field("topologySpreadConstraints"));
+    let (mut later, rules, at) =
+        (HashSet::new(), &spec.topology_spread_constraints, at.field("topologySpreadConstraints"));
     for (index, rule) in rules.iter().enumerate().rev() {
         let (pair, at) = ((&rule.topology_key, &rule.when_unsatisfiable), at.index(index));
         at.field("{topologyKey, whenUnsatisfiable}").unique(pair, &mut later);
@@ -47,7 +48,9 @@ pub(crate) fn toleration(toleration: &Toleration, at: At<'_>) {
         operator.invalid(&toleration.operator, "operator must be Exists when `key` is empty");
     }
     match toleration.operator.as_str() {
-        "Exists" if !toleration.value.is_empty() => operator.invalid(&toleration.value, "value must be empty when `operator` is 'Exists'"),
+        "Exists" if !toleration.value.is_empty() => {
+            operator.invalid(&toleration.value, "value must be empty when `operator` is 'Exists'")
+        }
         "" | "Equal" => operator.follows(&toleration.value, names::label_value),
         _ => {}
     }
@@ -58,7 +61,10 @@ pub(crate) fn toleration(toleration: &Toleration, at: At<'_>) {
 
 fn validate_affinity(affinity: &Affinity, at: At<'_>) {
     if let (Some(nodes), at) = (&affinity.node_affinity, at.field("nodeAffinity")) {
-        nodes.required_during_scheduling_ignored_during_execution.iter().for_each(|all| node_selector(all, at.field(REQUIRED)));
+        nodes
+            .required_during_scheduling_ignored_during_execution
+            .iter()
+            .for_each(|all| node_selector(all, at.field(REQUIRED)));
         at.field(PREFERRED).each(&nodes.preferred_during_scheduling_ignored_during_execution, |term, at| {
             at.field("weight").within(term.weight, 1, 100);
             validate_node_term(&term.preference, at.field("preference"));
@@ -132,15 +138,21 @@ fn validate_label_keys(same: &[String], different: &[String], selector: Option<&
             Some(_) => at.field(field).each(keys, |key, at| at.follows(key, names::qualified_name)),
         }
     }
-    at.each(same, |key, item| {
+    let last_places: HashMap<_, _> = same.iter().zip(0..).collect();
+    for (key, index) in same.iter().zip(0..).filter(|(key, index)| last_places[key] == *index) {
         // One of the expressions is the one that `bind_label_keys` added.
         let uses = |all: &LabelSelector| {
-            all.match_expressions.iter().map(|rule| &rule.key).chain(all.match_labels.keys()).filter(|used| *used == key).count()
+            all.match_expressions
+                .iter()
+                .map(|rule| &rule.key)
+                .chain(all.match_labels.keys())
+                .filter(|used| *used == key)
+                .count()
         };
         if selector.is_some_and(|selector| uses(selector) > 1) {
-            item.invalid(key, "exists in both matchLabelKeys and labelSelector");
+            at.index(index).invalid(key, "exists in both matchLabelKeys and labelSelector");
         }
-    });
+    }
     at.field("matchLabelKeys").each(same, |key, at| {
         if different.contains(key) {
             at.invalid(key, "exists in both matchLabelKeys and mismatchLabelKeys");
@@ -155,8 +167,7 @@ pub(super) fn bind_label_keys(Pod { metadata, spec, .. }: &mut Pod) {
             let values = vec![metadata.labels.get(key)?.clone()];
             Some(LabelSelectorRequirement { key: key.clone(), operator: operator.to_owned(), values })
         };
-        let distinct = keys.iter().enumerate().filter(|(index, key)| !keys[..*index].contains(key)).map(|(_, key)| key);
-        selector.iter_mut().for_each(|selector| selector.match_expressions.extend(distinct.clone().filter_map(rule)));
+        selector.iter_mut().for_each(|selector| selector.match_expressions.extend(keys.iter().filter_map(rule)));
     };
     for rule in &mut spec.topology_spread_constraints {
         bind(&mut rule.label_selector, &rule.match_label_keys, "In");

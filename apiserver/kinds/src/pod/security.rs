@@ -24,7 +24,10 @@ pub(super) fn validate_pod(spec: &PodSpec, at: At<'_>) {
     at.field("supplementalGroups").each(&context.supplemental_groups, |id, at| validate_id(Some(*id), at));
     context.seccomp_profile.iter().for_each(|profile| validate_seccomp(profile, at.field("seccompProfile")));
     context.app_armor_profile.iter().for_each(|profile| validate_app_armor(profile, at.field("appArmorProfile")));
-    context.se_linux_change_policy.iter().for_each(|policy| at.field("seLinuxChangePolicy").one_of(policy, &["Recursive"]));
+    context
+        .se_linux_change_policy
+        .iter()
+        .for_each(|policy| at.field("seLinuxChangePolicy").one_of(policy, &["Recursive"]));
     let mut seen = HashSet::new();
     at.field("sysctls").each(&context.sysctls, |sysctl, at| {
         let (name, at) = (&sysctl.name, at.field("name"));
@@ -67,7 +70,9 @@ pub(super) fn adopt_app_armor_annotations(Pod { metadata, spec, .. }: &mut Pod) 
             None if value == "unconfined" => ("Unconfined", None),
             None => continue,
         };
-        if let Some(container) = spec.containers.iter_mut().chain(&mut spec.init_containers).find(|one| one.name == name) {
+        if let Some(container) =
+            spec.containers.iter_mut().chain(&mut spec.init_containers).find(|one| one.name == name)
+        {
             let profile = AppArmorProfile { r#type: r#type.to_owned(), localhost_profile };
             container.security_context.get_or_insert_default().app_armor_profile.get_or_insert(profile.into());
         }
@@ -82,7 +87,9 @@ fn validate_app_armor(profile: &AppArmorProfile, at: At<'_>) {
         ("Localhost", None | Some("")) => at.required("must be set when AppArmor type is Localhost"),
         ("Localhost", Some(name)) if name != name.trim() => at.invalid(name, "must not be padded with whitespace"),
         ("Localhost", Some(name)) => at.at_most_bytes(name.len(), 4095),
-        ("RuntimeDefault" | "Unconfined", Some(name)) => at.invalid(name, "can only be set when AppArmor type is Localhost"),
+        ("RuntimeDefault" | "Unconfined", Some(name)) => {
+            at.invalid(name, "can only be set when AppArmor type is Localhost")
+        }
         _ => {}
     }
 }
@@ -105,7 +112,9 @@ fn validate_seccomp(profile: &SeccompProfile, at: At<'_>) {
 
 fn sysctl_name(text: &str) -> Result<(), String> {
     let is_word = |word: &str| {
-        !word.is_empty() && word.trim_matches(['-', '_']) == word && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+        !word.is_empty()
+            && word.trim_matches(['-', '_']) == word
+            && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
     };
     let is_valid = text.len() <= 253 && text.split(['.', '/']).all(is_word);
     is_valid.then_some(()).ok_or_else(|| "must be lower-case words joined by '.' or '/'".to_owned())

@@ -33,13 +33,24 @@ pub(crate) fn first(union: &dyn Struct, order: &str) -> Option<&'static str> {
 }
 
 /// Judges the first alternative that is set, and forbids the others.
-pub(super) fn exactly_one(union: &dyn Struct, order: &str, what: &str, at: At<'_>, judge: impl Fn(&dyn Struct, At<'_>)) {
+pub(super) fn exactly_one(
+    union: &dyn Struct,
+    order: &str,
+    what: &str,
+    at: At<'_>,
+    judge: impl Fn(&dyn Struct, At<'_>),
+) {
     let set = ranked(union, order);
-    let Some(((name, first), others)) = set.split_first() else { return at.required(&format!("must specify a {what}")) };
+    let Some(((name, first), others)) = set.split_first() else {
+        return at.required(&format!("must specify a {what}"));
+    };
     judge(*first, at.field(if *name == "gcePersistentDisk" { "persistentDisk" } else { name }));
     for (name, _) in others {
         // As upstream spells them here.
-        let name = [("cephfs", "cephFS"), ("downwardAPI", "downwarAPI")].iter().find(|(ours, _)| ours == name).map_or(*name, |pair| pair.1);
+        let name = [("cephfs", "cephFS"), ("downwardAPI", "downwarAPI")]
+            .iter()
+            .find(|(ours, _)| ours == name)
+            .map_or(*name, |pair| pair.1);
         at.field(name).forbidden(&format!("may not specify more than 1 {what}"));
     }
 }
@@ -126,9 +137,13 @@ fn validate_iscsi(source: &dyn Struct, volume: &str, at: At<'_>) {
     let iscsi = json::to_value(source);
     for (field, name) in [("iqn", &iscsi["iqn"]), ("initiatorname", &iscsi["initiatorName"])] {
         at.field(field).follows_if_set(name.as_str().unwrap_or_default(), |name| {
-            let is_hex = |digits: &str, length| digits.len() == length && digits.bytes().all(|byte| byte.is_ascii_alphanumeric());
+            let is_hex = |digits: &str, length| {
+                digits.len() == length && digits.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            };
             let is_valid = match name.split_once('.') {
-                Some(("iqn", rest)) => rest.split_once('.').is_some_and(|(month, rest)| month.len() == 7 && rest.contains(':')),
+                Some(("iqn", rest)) => {
+                    rest.split_once('.').is_some_and(|(month, rest)| month.len() == 7 && rest.contains(':'))
+                }
                 Some(("eui", digits)) => is_hex(digits, 16),
                 Some(("naa", digits)) => is_hex(digits, 32),
                 _ => false,

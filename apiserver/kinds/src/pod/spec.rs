@@ -80,7 +80,8 @@ fn validate_containers(setting: Setting<'_>, at: At<'_>) {
 
 /// It gets no resources, and nothing waits for it.
 fn validate_ephemeral(ephemeral: &EphemeralContainer, setting: Setting<'_>, at: At<'_>) {
-    let (one, target) = (Container::from_value(&ephemeral.to_value()).unwrap_or_default(), &ephemeral.target_container_name);
+    let (one, target) =
+        (Container::from_value(&ephemeral.to_value()).unwrap_or_default(), &ephemeral.target_container_name);
     container::validate(&one, setting, at);
     if !target.is_empty() && setting.pod.all_containers().all(|other| other.name != *target) {
         at.field("targetContainerName").not_found(target);
@@ -95,7 +96,10 @@ fn validate_ephemeral(ephemeral: &EphemeralContainer, setting: Setting<'_>, at: 
     ];
     at.forbid_set(&others, detail);
     at.field("volumeMounts").each(&one.volume_mounts, |mount, at| {
-        at.forbid_set(&[("subPath", !mount.sub_path.is_empty()), ("subPathExpr", !mount.sub_path_expr.is_empty())], detail);
+        at.forbid_set(
+            &[("subPath", !mount.sub_path.is_empty()), ("subPathExpr", !mount.sub_path_expr.is_empty())],
+            detail,
+        );
     });
 }
 

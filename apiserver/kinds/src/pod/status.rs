@@ -18,7 +18,8 @@ pub(super) fn prepare(pod: &mut Pod, old: &Pod) {
         status.observed_generation = old.status.observed_generation;
     }
     for condition in status.conditions.iter_mut().filter(|condition| condition.observed_generation == 0) {
-        condition.observed_generation = old.status.condition(&condition.r#type).map_or(0, |old| old.observed_generation);
+        condition.observed_generation =
+            old.status.condition(&condition.r#type).map_or(0, |old| old.observed_generation);
     }
 }
 
@@ -47,8 +48,18 @@ pub(super) fn validate(Pod { spec, status, .. }: &Pod, old: &Pod, at: At<'_>) {
     let before = &old.status;
     for (field, new, old, policy) in [
         ("containerStatuses", &status.container_statuses, &before.container_statuses, spec.restart_policy.as_str()),
-        ("initContainerStatuses", &status.init_container_statuses, &before.init_container_statuses, &spec.restart_policy),
-        ("ephemeralContainerStatuses", &status.ephemeral_container_statuses, &before.ephemeral_container_statuses, "Never"),
+        (
+            "initContainerStatuses",
+            &status.init_container_statuses,
+            &before.init_container_statuses,
+            &spec.restart_policy,
+        ),
+        (
+            "ephemeralContainerStatuses",
+            &status.ephemeral_container_statuses,
+            &before.ephemeral_container_statuses,
+            "Never",
+        ),
     ] {
         let has_ended_for_good = |one: &ContainerStatus| {
             let is_sidecar = spec.init_containers.iter().any(|stated| stated.name == one.name && stated.is_sidecar());

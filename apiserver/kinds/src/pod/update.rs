@@ -6,13 +6,18 @@ use keelson_api::core::{Container, NodeSelectorTerm, Pod, PodSpec, Toleration};
 use crate::{At, Part};
 
 pub(super) fn validate(new: &PodSpec, old: &PodSpec, at: At<'_>) {
-    for (field, new, old) in [("containers", &new.containers, &old.containers), ("initContainers", &new.init_containers, &old.init_containers)] {
+    for (field, new, old) in [
+        ("containers", &new.containers, &old.containers),
+        ("initContainers", &new.init_containers, &old.init_containers),
+    ] {
         if new.len() != old.len() {
             return at.field(field).forbidden("pod updates may not add or remove containers");
         }
     }
     let (deadline, before) = (new.active_deadline_seconds, old.active_deadline_seconds);
-    if deadline.is_some_and(|after| after < 0) || before.is_some_and(|before| deadline.is_none_or(|after| after > before)) {
+    if deadline.is_some_and(|after| after < 0)
+        || before.is_some_and(|before| deadline.is_none_or(|after| after > before))
+    {
         at.field("activeDeadlineSeconds").invalid(deadline.unwrap_or(0), "may only be shortened");
         if deadline.is_some() {
             return;
@@ -82,7 +87,9 @@ fn validate_narrowing(new: &PodSpec, old: &PodSpec, at: At<'_>) {
         return at.invalid(new, "terms may not be added or removed");
     }
     for (index, (new, old)) in new.iter().zip(old).enumerate() {
-        if !new.match_expressions.starts_with(&old.match_expressions) || !new.match_fields.starts_with(&old.match_fields) {
+        if !new.match_expressions.starts_with(&old.match_expressions)
+            || !new.match_fields.starts_with(&old.match_fields)
+        {
             at.index(index).invalid(new, "only additions are allowed");
         }
     }
@@ -95,19 +102,24 @@ pub(super) fn keep_all_but(part: Part, pod: &mut Pod, old: &Pod) {
     if part == Part::EphemeralContainers {
         return pod.spec.ephemeral_containers = sent.spec.ephemeral_containers;
     }
-    for (kept, sent) in [(&mut pod.spec.containers, sent.spec.containers), (&mut pod.spec.init_containers, sent.spec.init_containers)] {
+    for (kept, sent) in
+        [(&mut pod.spec.containers, sent.spec.containers), (&mut pod.spec.init_containers, sent.spec.init_containers)]
+    {
         if !kept.iter().map(|one| &one.name).eq(sent.iter().map(|one| &one.name)) {
             // Validation refuses it.
             *kept = sent;
             continue;
         }
-        kept.iter_mut().zip(sent).for_each(|(kept, sent)| (kept.resources, kept.resize_policy) = (sent.resources, sent.resize_policy));
+        kept.iter_mut()
+            .zip(sent)
+            .for_each(|(kept, sent)| (kept.resources, kept.resize_policy) = (sent.resources, sent.resize_policy));
     }
 }
 
 pub(super) fn validate_ephemeral(new: &PodSpec, old: &PodSpec, at: At<'_>) {
     for gone in old.ephemeral_containers.iter().filter(|before| !new.ephemeral_containers.contains(before)) {
-        at.field("ephemeralContainers").forbidden(&format!("existing ephemeral container {:?} may not be changed or removed", gone.name));
+        at.field("ephemeralContainers")
+            .forbidden(&format!("existing ephemeral container {:?} may not be changed or removed", gone.name));
     }
 }
 
@@ -126,14 +138,20 @@ pub(super) fn validate_resize(new: &PodSpec, old: &Pod, at: At<'_>) {
         }
         (container.name.clone(), amounts)
     };
-    for (field, new, old) in [("containers", &new.containers, &old.spec.containers), ("initContainers", &new.init_containers, &old.spec.init_containers)] {
+    for (field, new, old) in [
+        ("containers", &new.containers, &old.spec.containers),
+        ("initContainers", &new.init_containers, &old.spec.init_containers),
+    ] {
         let lasts = |container: &Container| field == "containers" || container.is_sidecar();
         if !new.iter().map(|one| fixed(one, lasts(one))).eq(old.iter().map(|one| fixed(one, lasts(one)))) {
             at.forbidden("only cpu and memory resources are mutable, and only in containers that last");
         }
         let list = at.field(field);
-        for (index, (Container { resources: new, .. }, Container { resources: old, .. })) in new.iter().zip(old).enumerate() {
-            let lost = [("resources.requests", &new.requests, &old.requests), ("resources.limits", &new.limits, &old.limits)];
+        for (index, (Container { resources: new, .. }, Container { resources: old, .. })) in
+            new.iter().zip(old).enumerate()
+        {
+            let lost =
+                [("resources.requests", &new.requests, &old.requests), ("resources.limits", &new.limits, &old.limits)];
             let lost = lost.map(|(field, new, old)| (field, old.keys().any(|name| !new.contains_key(name))));
             list.index(index).forbid_set(&lost, "cannot be removed");
         }

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use keelson_api::core::*;
 use keelson_api::meta::ObjectMeta;
-use keelson_api::reflect::Struct;
 use keelson_api::names;
+use keelson_api::reflect::Struct;
 
 use super::{chosen, environment, source};
 use crate::storage::claim;
@@ -21,21 +21,28 @@ const SOURCES: &str = "emptyDir hostPath gitRepo gcePersistentDisk awsElasticBlo
 
 /// Returns those that are valid.
 pub(super) fn validate_all<'a>(volumes: &'a [Volume], pod_name: &str, at: At<'_>) -> HashMap<&'a str, &'a Volume> {
-    let claim_of = |volume: &Volume| volume.ephemeral.as_ref().filter(|_| !pod_name.is_empty()).map(|_| format!("{pod_name}-{}", volume.name));
+    let claim_of = |volume: &Volume| {
+        volume.ephemeral.as_ref().filter(|_| !pod_name.is_empty()).map(|_| format!("{pod_name}-{}", volume.name))
+    };
     let (mut valid, own_claims) = (HashMap::new(), volumes.iter().filter_map(claim_of).collect::<HashSet<_>>());
     at.each(volumes, |volume, at| {
         let before = at.fault_count();
         source::validate_one(volume, SOURCES, at, |source, at| validate_source(source, &volume.name, at));
         at.field("name").present_and_follows(&volume.name, names::dns_label);
-        claim_of(volume).iter().filter(|_| !volume.name.is_empty()).for_each(|claim| at.field("name").follows(claim, names::dns_subdomain));
+        claim_of(volume)
+            .iter()
+            .filter(|_| !volume.name.is_empty())
+            .for_each(|claim| at.field("name").follows(claim, names::dns_subdomain));
         if valid.contains_key(volume.name.as_str()) {
             at.field("name").duplicate(&volume.name);
         }
         if at.fault_count() == before {
             valid.insert(volume.name.as_str(), volume);
         }
-        if let Some(source) = volume.persistent_volume_claim.as_ref().filter(|one| own_claims.contains(&one.claim_name)) {
-            at.field("persistentVolumeClaim.claimName").invalid(&source.claim_name, "is the claim of an ephemeral volume");
+        if let Some(source) = volume.persistent_volume_claim.as_ref().filter(|one| own_claims.contains(&one.claim_name))
+        {
+            at.field("persistentVolumeClaim.claimName")
+                .invalid(&source.claim_name, "is the claim of an ephemeral volume");
         }
     });
     valid
@@ -78,7 +85,8 @@ fn validate_claim(template: Option<&PersistentVolumeClaimTemplate>, at: At<'_>) 
 }
 
 fn paths_of(source: &VolumeProjection) -> impl Iterator<Item = &String> {
-    let keys = source.secret.iter().flat_map(|one| &one.items).chain(source.config_map.iter().flat_map(|one| &one.items));
+    let keys =
+        source.secret.iter().flat_map(|one| &one.items).chain(source.config_map.iter().flat_map(|one| &one.items));
     let files = source.downward_api.iter().flat_map(|one| &one.items);
     keys.map(|key| &key.path).chain(files.map(|file| &file.path))
 }
@@ -97,7 +105,11 @@ fn validate_projection(source: &VolumeProjection, volume: At<'_>, at: At<'_>) {
         validate_downward(file, at.field("downwardAPI"));
     }
     if let Some(token) = &source.service_account_token {
-        at.field("serviceAccountToken.expirationSeconds").within(token.expiration_seconds.unwrap_or_default(), 600, 1 << 32);
+        at.field("serviceAccountToken.expirationSeconds").within(
+            token.expiration_seconds.unwrap_or_default(),
+            600,
+            1 << 32,
+        );
         volume.field("path").present_and_follows(&token.path, file_path);
     }
 }

@@ -54,7 +54,8 @@ pub(super) fn validate(spec: &PodSpec, at: At<'_>) {
 
 fn validate_context(context: &dyn Struct, options: Option<&WindowsSecurityContextOptions>, foreign: &str, at: At<'_>) {
     let at = at.field("securityContext");
-    for (name, index) in foreign.split_whitespace().filter_map(|name| Some((name, context.describe().index_of(name)?))) {
+    for (name, index) in foreign.split_whitespace().filter_map(|name| Some((name, context.describe().index_of(name)?)))
+    {
         match context.field(index).view() {
             View::Absent => {}
             View::List(items) if items.count() == 0 => {}
@@ -65,7 +66,9 @@ fn validate_context(context: &dyn Struct, options: Option<&WindowsSecurityContex
     if let Some(name) = &options.gmsa_credential_spec_name {
         at.field("gmsaCredentialSpecName").follows(name, keelson_api::names::dns_subdomain);
     }
-    if let Some(length) = options.gmsa_credential_spec.as_ref().map(String::len).filter(|size| !(1..=64 << 10).contains(size)) {
+    if let Some(length) =
+        options.gmsa_credential_spec.as_ref().map(String::len).filter(|size| !(1..=64 << 10).contains(size))
+    {
         at.field("gmsaCredentialSpec").invalid(length, "must have 1 byte to 64 KiB");
     }
     options.run_as_user_name.iter().for_each(|name| at.field("runAsUserName").follows(name, user_name));

@@ -89,7 +89,8 @@ impl Strategy for Policies {
     }
 
     fn row(Policy { metadata, spec, .. }: &Policy, now: Timestamp) -> Vec<Value> {
-        let kind = spec.param_kind.as_ref().map_or("<unset>".to_owned(), |it| format!("{}/{}", it.api_version, it.kind));
+        let kind =
+            spec.param_kind.as_ref().map_or("<unset>".to_owned(), |it| format!("{}/{}", it.api_version, it.kind));
         cells![metadata.name, spec.validations.len(), kind, age(metadata.creation_timestamp, now)]
     }
 }
@@ -157,7 +158,9 @@ impl Strategy for Bindings {
     fn validate(Binding { spec, .. }: &Binding, at: At<'_>) {
         at.field("spec.policyName").present_and_follows(&spec.policy_name, names::dns_subdomain);
         spec.param_ref.iter().for_each(|params| validate_param_ref(params, at.field("spec.paramRef")));
-        spec.match_resources.iter().for_each(|resources| matching::validate(resources, at.field("spec.matchResources")));
+        spec.match_resources
+            .iter()
+            .for_each(|resources| matching::validate(resources, at.field("spec.matchResources")));
 
         let (at, mut seen) = (at.field("spec.validationActions"), HashSet::new());
         at.each(&spec.validation_actions, |action, at| {
@@ -190,11 +193,14 @@ fn validate_param_ref(params: &ParamRef, at: At<'_>) {
     match (params.name.is_empty(), params.selector.is_none()) {
         (true, true) => at.required("needs a name or a selector"),
         (false, false) => {
-            ["name", "selector"].iter().for_each(|field| at.field(field).forbidden("name and selector exclude each other"));
+            ["name", "selector"]
+                .iter()
+                .for_each(|field| at.field(field).forbidden("name and selector exclude each other"));
         }
         _ => {}
     }
-    let (action, at) = (params.parameter_not_found_action.as_deref().unwrap_or_default(), at.field("parameterNotFoundAction"));
+    let (action, at) =
+        (params.parameter_not_found_action.as_deref().unwrap_or_default(), at.field("parameterNotFoundAction"));
     if at.present(action) {
         at.one_of(action, &["Allow", "Deny"]);
     }

@@ -42,7 +42,7 @@ impl Variables {
         at.field("name").present_and_follows(name, identifier);
         let schema = match self.compile(expression, Yields::Anything, at.field("expression")) {
             Some(Output::Bool) => json!({"type": "boolean"}),
-            None => return,
+            None if expression.trim().is_empty() => return,
             Some(Output::String) => json!({"type": "string"}),
             _ => json!({"x-kubernetes-int-or-string": true}),
         };
@@ -72,7 +72,12 @@ impl Variables {
             return None;
         }
         let refuse = |why: &str| at.invalid(expression, why);
-        let output = self.scope.compile(expression).map_err(|error| refuse(&format!("compilation failed: {error}"))).ok()?.output();
+        let output = self
+            .scope
+            .compile(expression)
+            .map_err(|error| refuse(&format!("compilation failed: {error}")))
+            .ok()?
+            .output();
         match (yields, output) {
             (Yields::Anything, _) | (Yields::Bool, Output::Bool) | (Yields::TextOrNull, Output::Null) => {}
             (Yields::Message | Yields::TextOrNull, Output::String) => {}
@@ -84,6 +89,7 @@ impl Variables {
 }
 
 pub(crate) fn identifier(text: &str) -> names::Verdict {
-    let is_valid = !text.starts_with(|c: char| c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_valid =
+        !text.starts_with(|c: char| c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if is_valid { Ok(()) } else { Err("must be an identifier: letters, digits and '_', but no digit first".to_owned()) }
 }

@@ -12,7 +12,8 @@ use super::matching::validate_choices;
 use crate::table::{AGE, Column, NAME, age, cells};
 use crate::{At, Info, Part, Strategy, metadata};
 
-const VERBS: &[&str] = &["*", "create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
+const VERBS: &[&str] =
+    &["*", "create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
 
 pub(crate) struct FlowSchemas;
 
@@ -57,7 +58,11 @@ impl Strategy for FlowSchemas {
             at.invalid(&metadata.name, "the schema of this name has a fixed spec");
         }
         // Nothing may come before the exempt schema.
-        at.field("matchingPrecedence").within(spec.matching_precedence, if metadata.name == "exempt" { 1 } else { 2 }, 10_000);
+        at.field("matchingPrecedence").within(
+            spec.matching_precedence,
+            if metadata.name == "exempt" { 1 } else { 2 },
+            10_000,
+        );
         if let Some(method) = &spec.distinguisher_method {
             at.field("distinguisherMethod.type").one_of(&method.r#type, &["ByNamespace", "ByUser"]);
         }

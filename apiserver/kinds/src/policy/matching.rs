@@ -51,7 +51,8 @@ pub(super) fn validate(matching: &MatchResources, at: At<'_>) {
 }
 
 fn validate_named_rule(rule: &NamedRuleWithOperations, at: At<'_>) {
-    let NamedRuleWithOperations { resource_names, operations, api_groups, api_versions, resources, scope } = rule.clone();
+    let NamedRuleWithOperations { resource_names, operations, api_groups, api_versions, resources, scope } =
+        rule.clone();
     let mut seen = HashSet::new();
     at.field("resourceNames").each(&resource_names, |name, at| {
         at.follows(name, names::path_segment);
@@ -62,7 +63,8 @@ fn validate_named_rule(rule: &NamedRuleWithOperations, at: At<'_>) {
 
 pub(super) fn validate_rule(rule: &RuleWithOperations, at: At<'_>) {
     validate_choices(&rule.operations, at.field("operations"));
-    at.field("operations").each(&rule.operations, |name, at| at.one_of(name, &["*", "CONNECT", "CREATE", "DELETE", "UPDATE"]));
+    at.field("operations")
+        .each(&rule.operations, |name, at| at.one_of(name, &["*", "CONNECT", "CREATE", "DELETE", "UPDATE"]));
     validate_choices(&rule.api_groups, at.field("apiGroups"));
     validate_choices(&rule.api_versions, at.field("apiVersions"));
     at.field("apiVersions").each(&rule.api_versions, |version, at| _ = at.present(version));

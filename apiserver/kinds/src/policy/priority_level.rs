@@ -38,7 +38,9 @@ impl Strategy for PriorityLevels {
         let Some(limited) = &mut spec.limited else { return };
         limited.nominal_concurrency_shares.get_or_insert(30);
         limited.lendable_percent.get_or_insert(0);
-        if let Some(QueuingConfiguration { queues, hand_size, queue_length_limit }) = limited.limit_response.queuing.as_deref_mut() {
+        if let Some(QueuingConfiguration { queues, hand_size, queue_length_limit }) =
+            limited.limit_response.queuing.as_deref_mut()
+        {
             let numbers = [(queues, 64), (hand_size, 8), (queue_length_limit, 50)];
             numbers.into_iter().filter(|(number, _)| **number == 0).for_each(|(number, default)| *number = default);
         }
@@ -113,7 +115,9 @@ fn departs_from_fixed(name: &str, spec: &Spec) -> bool {
     };
     match name {
         "exempt" => spec.r#type != "Exempt" || spec.limited.is_some(),
-        "catch-all" => *spec != Spec { r#type: "Limited".to_owned(), limited: Some(Box::new(last_resort)), exempt: None },
+        "catch-all" => {
+            *spec != Spec { r#type: "Limited".to_owned(), limited: Some(Box::new(last_resort)), exempt: None }
+        }
         _ => false,
     }
 }

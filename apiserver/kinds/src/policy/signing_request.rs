@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
+use keelson_api::Time;
 use keelson_api::certificates::{
     CertificateSigningRequest as Request, CertificateSigningRequestCondition as Condition,
     CertificateSigningRequestSpec as Spec,
 };
 use keelson_api::names::{self, Verdict};
-use keelson_api::Time;
 use serde_json::Value;
 use x509_parser::error::X509Error;
 use x509_parser::pem::Pem;
@@ -53,8 +53,12 @@ pub(crate) struct SigningRequests;
 
 impl Strategy for SigningRequests {
     type Object = Request;
-    const INFO: Info =
-        Info { short_names: &["csr"], parts: &[Part::Approval, Part::Status], fields: &["spec.signerName"], ..Info::PLAIN };
+    const INFO: Info = Info {
+        short_names: &["csr"],
+        parts: &[Part::Approval, Part::Status],
+        fields: &["spec.signerName"],
+        ..Info::PLAIN
+    };
     const NAME_RULE: fn(&str) -> Result<(), String> = names::path_segment;
     const COLUMNS: &'static [Column] = &[
         NAME,
@@ -101,7 +105,8 @@ impl Strategy for SigningRequests {
             if count < before {
                 conditions.forbidden(&format!("the condition {name} cannot be removed"));
             } else if count > before && part != Part::Approval && DECISIONS.contains(&name) {
-                conditions.forbidden(&format!("the condition {name} can be added only through the approval subresource"));
+                conditions
+                    .forbidden(&format!("the condition {name} can be added only through the approval subresource"));
             }
         }
         let (certificate, before) = (&request.status.certificate.0, &old.status.certificate.0);
@@ -180,7 +185,8 @@ fn validate_conditions(request: &Request, at: At<'_>) {
         at.field("type").present(&condition.r#type);
         at.field("type").unique(&condition.r#type, &mut seen);
         if at.field("status").present(&condition.status) {
-            let allowed: &[&str] = if FINAL.contains(&&*condition.r#type) { &["True"] } else { &["True", "False", "Unknown"] };
+            let allowed: &[&str] =
+                if FINAL.contains(&&*condition.r#type) { &["True"] } else { &["True", "False", "Unknown"] };
             at.field("status").one_of(&condition.status, allowed);
         }
     });
@@ -190,7 +196,8 @@ fn validate_conditions(request: &Request, at: At<'_>) {
 }
 
 fn read<T>(pem: &[u8], look: impl FnOnce(&X509CertificationRequest<'_>) -> T) -> Result<T, String> {
-    let block = Pem::iter_from_buffer(pem).next().and_then(Result::ok).filter(|block| block.label == "CERTIFICATE REQUEST");
+    let block =
+        Pem::iter_from_buffer(pem).next().and_then(Result::ok).filter(|block| block.label == "CERTIFICATE REQUEST");
     let block = block.ok_or("must be a PEM block of the type CERTIFICATE REQUEST")?;
     let (_, request) = X509CertificationRequest::from_der(&block.contents).map_err(|error| error.to_string())?;
     Ok(look(&request))

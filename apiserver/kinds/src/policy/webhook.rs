@@ -35,18 +35,22 @@ pub fn validate_url(url: &str, at: At<'_>) {
 }
 
 fn is_scheme(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
 }
 
 /// With or without a port.
 fn is_host(text: &str) -> bool {
     let after_brackets = if text.starts_with('[') { text.rsplit_once(']').map(|(_, rest)| rest) } else { Some(text) };
     let port = after_brackets.map(|rest| rest.rsplit_once(':').map_or("", |(_, port)| port));
-    port.is_some_and(|port| port.bytes().all(|digit| digit.is_ascii_digit())) && !text.contains([' ', '\\', '^', '`', '{', '|', '}'])
+    port.is_some_and(|port| port.bytes().all(|digit| digit.is_ascii_digit()))
+        && !text.contains([' ', '\\', '^', '`', '{', '|', '}'])
 }
 
 fn has_whole_escapes(text: &str) -> bool {
-    text.split('%').skip(1).all(|rest| rest.as_bytes().get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)))
+    text.split('%')
+        .skip(1)
+        .all(|rest| rest.as_bytes().get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)))
 }
 
 pub fn validate_service(namespace: &str, name: &str, path: Option<&str>, port: i32, at: At<'_>) {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use keelson_api::admissionregistration::{
-    MutatingWebhook, MutatingWebhookConfiguration, ValidatingWebhook, ValidatingWebhookConfiguration, WebhookClientConfig,
+    MutatingWebhook, MutatingWebhookConfiguration, ValidatingWebhook, ValidatingWebhookConfiguration,
+    WebhookClientConfig,
 };
 use keelson_api::names::{self, Verdict};
 use serde_json::Value;
@@ -92,7 +93,13 @@ fn validate_client(client: &WebhookClientConfig, at: At<'_>) {
     match (&client.url, &client.service) {
         (Some(url), None) => webhook::validate_url(url, at.field("url")),
         (None, Some(to)) => {
-            webhook::validate_service(&to.namespace, &to.name, to.path.as_deref(), to.port.unwrap_or(0), at.field("service"));
+            webhook::validate_service(
+                &to.namespace,
+                &to.name,
+                to.path.as_deref(),
+                to.port.unwrap_or(0),
+                at.field("service"),
+            );
         }
         _ => at.required("needs either a url or a service"),
     }

@@ -30,7 +30,11 @@ pub(super) fn assign(spec: &mut ServiceSpec, old: Option<&ServiceSpec>, pool: &P
             }),
             None => match pool.free_address(family) {
                 Some(free) => spec.cluster_ips.push(free.to_string()),
-                None => at.field("clusterIPs").report(Problem::Internal, None, "failed to allocate a serviceIP: range is full"),
+                None => at.field("clusterIPs").report(
+                    Problem::Internal,
+                    None,
+                    "failed to allocate a serviceIP: range is full",
+                ),
             },
         }
     }
@@ -45,7 +49,8 @@ fn reconcile(spec: &mut ServiceSpec, old: Option<&ServiceSpec>) {
             spec.cluster_ips.clone_from(&old.cluster_ips);
         }
     }
-    let changes_only_one = old.is_some_and(|old| old.cluster_ip != spec.cluster_ip && old.cluster_ips == spec.cluster_ips);
+    let changes_only_one =
+        old.is_some_and(|old| old.cluster_ip != spec.cluster_ip && old.cluster_ips == spec.cluster_ips);
     if spec.cluster_ips.is_empty() || changes_only_one {
         spec.cluster_ips = Vec::from_iter(Some(spec.cluster_ip.clone()).filter(|text| !text.is_empty()));
     }
@@ -61,17 +66,23 @@ fn choose_families(spec: &mut ServiceSpec, old: Option<&ServiceSpec>, pool: &Poo
     if at.fault_count() > 0 {
         return;
     }
-    for (list, before) in [(&mut spec.cluster_ips, old.map(|old| &old.cluster_ips)), (&mut spec.ip_families, old.map(|old| &old.ip_families))] {
+    for (list, before) in [
+        (&mut spec.cluster_ips, old.map(|old| &old.cluster_ips)),
+        (&mut spec.ip_families, old.map(|old| &old.ip_families)),
+    ] {
         if policy == SINGLE && before == Some(list) {
             list.truncate(1);
         }
         let has_shrunk = list.len() == 1 && before.is_some_and(|before| before.len() == 2);
         if (policy == SINGLE && list.len() == 2) || (policy != SINGLE && has_shrunk) {
-            at.field("ipFamilyPolicy").invalid(&policy, "must be SingleStack for one IP family, and dual-stack for two");
+            at.field("ipFamilyPolicy")
+                .invalid(&policy, "must be SingleStack for one IP family, and dual-stack for two");
         }
     }
     let lacks = |family: &str| !pool.families.contains(&family);
-    for (index, address) in spec.cluster_ips.iter().map_while(|text| parse_ip(text)).enumerate().skip(spec.ip_families.len()) {
+    for (index, address) in
+        spec.cluster_ips.iter().map_while(|text| parse_ip(text)).enumerate().skip(spec.ip_families.len())
+    {
         if lacks(family_of(address)) {
             at.field("clusterIPs").index(index).invalid(address, "its family is not configured on this cluster");
         }
@@ -97,7 +108,9 @@ fn choose_families(spec: &mut ServiceSpec, old: Option<&ServiceSpec>, pool: &Poo
 
 fn validate(spec: &ServiceSpec, at: At<'_>) {
     let (addresses, list) = (&spec.cluster_ips, at.field("clusterIPs"));
-    if addresses.first().map_or("", String::as_str) != spec.cluster_ip || (spec.cluster_ip.is_empty() && !addresses.is_empty()) {
+    if addresses.first().map_or("", String::as_str) != spec.cluster_ip
+        || (spec.cluster_ip.is_empty() && !addresses.is_empty())
+    {
         list.invalid(addresses, "the first value must match `clusterIP`");
     }
     let mut seen = HashSet::new();
@@ -105,9 +118,15 @@ fn validate(spec: &ServiceSpec, at: At<'_>) {
         at.one_of(family, &FAMILIES);
         at.unique(family, &mut seen);
     });
-    spec.ip_family_policy.iter().for_each(|policy| at.field("ipFamilyPolicy").one_of(policy, &["PreferDualStack", "RequireDualStack", SINGLE]));
+    spec.ip_family_policy
+        .iter()
+        .for_each(|policy| at.field("ipFamilyPolicy").one_of(policy, &["PreferDualStack", "RequireDualStack", SINGLE]));
     let is_none = addresses.first().is_some_and(|first| first == "None");
-    addresses.iter().enumerate().skip(is_none.into()).for_each(|(index, text)| list.index(index).follows(text, lenient_ip));
+    addresses
+        .iter()
+        .enumerate()
+        .skip(is_none.into())
+        .for_each(|(index, text)| list.index(index).follows(text, lenient_ip));
     let families: Option<Vec<_>> = addresses.iter().map(|text| parse_ip(text).map(family_of)).collect();
     let families = families.unwrap_or_default();
     if addresses.len() > if is_none { 1 } else { 2 } || (families.len() == 2 && families[0] == families[1]) {
@@ -115,7 +134,10 @@ fn validate(spec: &ServiceSpec, at: At<'_>) {
     }
     for (index, (found, stated)) in families.iter().zip(&spec.ip_families).enumerate() {
         if found != stated && FAMILIES.contains(&stated.as_str()) {
-            list.index(index).invalid(&addresses[index], &format!("expected an {stated} address as indicated by `ipFamilies[{index}]`"));
+            list.index(index).invalid(
+                &addresses[index],
+                &format!("expected an {stated} address as indicated by `ipFamilies[{index}]`"),
+            );
         }
     }
 }

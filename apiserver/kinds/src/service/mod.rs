@@ -88,7 +88,8 @@ impl Strategy for Services {
         match spec.session_affinity.as_str() {
             "None" => spec.session_affinity_config = None,
             "ClientIP" => {
-                let by_client: &mut ClientIPConfig = spec.session_affinity_config.get_or_insert_default().client_ip.get_or_insert_default();
+                let by_client: &mut ClientIPConfig =
+                    spec.session_affinity_config.get_or_insert_default().client_ip.get_or_insert_default();
                 by_client.timeout_seconds.get_or_insert(THREE_HOURS);
             }
             _ => {}

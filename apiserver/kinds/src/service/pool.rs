@@ -23,7 +23,9 @@ pub(super) fn family_of(address: IpAddr) -> &'static str {
 /// Without the network's own address, and IPv4's broadcast address.
 fn usable(range: &IpNet) -> RangeInclusive<u128> {
     match range {
-        IpNet::V4(range) => u128::from(range.network().to_bits()) + 1..=u128::from(range.broadcast().to_bits().saturating_sub(1)),
+        IpNet::V4(range) => {
+            u128::from(range.network().to_bits()) + 1..=u128::from(range.broadcast().to_bits().saturating_sub(1))
+        }
         IpNet::V6(range) => range.network().to_bits().saturating_add(1)..=range.broadcast().to_bits(),
     }
 }
@@ -55,7 +57,10 @@ impl Pool<'_> {
         };
         if !self.ranges.iter().any(|range| range.contains(&address) && usable(range).contains(&bits)) {
             let ranges: Vec<_> = self.ranges.iter().map(IpNet::to_string).collect();
-            return Err(format!("the provided IP ({address}) is not in the valid range. The range of valid IPs is {}", ranges.join(", ")));
+            return Err(format!(
+                "the provided IP ({address}) is not in the valid range. The range of valid IPs is {}",
+                ranges.join(", ")
+            ));
         }
         if (self.is_address_taken)(address) { Err("provided IP is already allocated".to_owned()) } else { Ok(()) }
     }
@@ -70,7 +75,9 @@ impl Pool<'_> {
         let (first, last) = (self.ports.start(), self.ports.end());
         match u16::try_from(port).ok().filter(|port| self.ports.contains(port)) {
             None => Err(format!("provided port is not in the valid range. The range of valid ports is {first}-{last}")),
-            Some(number) if chosen.contains(&port) || (self.is_port_taken)(number) => Err("provided port is already allocated".to_owned()),
+            Some(number) if chosen.contains(&port) || (self.is_port_taken)(number) => {
+                Err("provided port is already allocated".to_owned())
+            }
             Some(_) => Ok(()),
         }
     }

@@ -20,7 +20,10 @@ pub(super) fn assign(spec: &mut ServiceSpec, old: Option<&ServiceSpec>, pool: &P
     let (is_due, list) = (gets_node_ports(spec), at.field("ports"));
     for index in 0..if is_on_nodes(spec) { spec.ports.len() } else { 0 } {
         let ServicePort { port, node_port, .. } = spec.ports[index];
-        if old.is_none() && node_port != 0 && spec.ports[..index].iter().any(|other| other.node_port == node_port && other.port != port) {
+        if old.is_none()
+            && node_port != 0
+            && spec.ports[..index].iter().any(|other| other.node_port == node_port && other.port != port)
+        {
             list.index(index).field("nodePort").invalid(node_port, "provided port is already allocated");
         }
         // One port in two protocols gets one node port.

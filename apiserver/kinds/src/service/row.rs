@@ -19,7 +19,8 @@ pub(super) const COLUMNS: &[Column] = &[
 
 pub(super) fn row(Service { metadata, spec, status }: &Service, now: Timestamp) -> Vec<Value> {
     let ingress = status.load_balancer.ingress.iter().filter(|_| is_balancer(spec));
-    let mut outside: Vec<_> = ingress.map(|one| if one.ip.is_empty() { &one.hostname } else { &one.ip }.as_str()).collect();
+    let mut outside: Vec<_> =
+        ingress.map(|one| if one.ip.is_empty() { &one.hostname } else { &one.ip }.as_str()).collect();
     outside.sort_unstable();
     outside.dedup();
     outside.extend(spec.external_ips.iter().map(String::as_str));

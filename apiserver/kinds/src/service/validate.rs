@@ -72,7 +72,9 @@ fn validate_reach(spec: &ServiceSpec, at: At<'_>) {
     let ranges = at.field("LoadBalancerSourceRanges");
     ranges.each(&spec.load_balancer_source_ranges, |range, at| at.follows(range.trim(), address::lenient_cidr));
     if is_balancer(spec) {
-        spec.load_balancer_class.iter().for_each(|class| at.field("loadBalancerClass").follows(class, names::qualified_name));
+        spec.load_balancer_class
+            .iter()
+            .for_each(|class| at.field("loadBalancerClass").follows(class, names::qualified_name));
     } else {
         let set = [
             ("LoadBalancerSourceRanges", !spec.load_balancer_source_ranges.is_empty()),
@@ -90,7 +92,9 @@ fn validate_reach(spec: &ServiceSpec, at: At<'_>) {
     match (has_health_port(spec), spec.health_check_node_port) {
         (true, port) => at.field("healthCheckNodePort").within(port, 1, 65535),
         (false, 0) => {}
-        (false, port) => at.field("healthCheckNodePort").invalid(port, "needs a LoadBalancer whose externalTrafficPolicy is Local"),
+        (false, port) => {
+            at.field("healthCheckNodePort").invalid(port, "needs a LoadBalancer whose externalTrafficPolicy is Local")
+        }
     }
 }
 
@@ -98,7 +102,8 @@ pub(super) fn change(new: &ServiceSpec, old: &ServiceSpec, at: At<'_>) {
     if is_balancer(new) && is_balancer(old) {
         at.field("loadBalancerClass").immutable(&new.load_balancer_class, &old.load_balancer_class);
     }
-    let moves = has_health_port(new) && has_health_port(old) && new.health_check_node_port != old.health_check_node_port;
+    let moves =
+        has_health_port(new) && has_health_port(old) && new.health_check_node_port != old.health_check_node_port;
     at.forbid_set(&[("healthCheckNodePort", moves)], "field is immutable");
     if is_alias(new) || is_alias(old) {
         return;
@@ -127,7 +132,9 @@ pub(super) fn status(Service { spec, status, .. }: &Service, at: At<'_>) {
             None => names::dns_subdomain(name),
         });
         match &ingress.ip_mode {
-            Some(_) if ingress.ip.is_empty() => at.field("ipMode").forbidden("may not be specified when `ip` is not set"),
+            Some(_) if ingress.ip.is_empty() => {
+                at.field("ipMode").forbidden("may not be specified when `ip` is not set")
+            }
             Some(mode) => at.field("ipMode").one_of(mode, &["Proxy", "VIP"]),
             None if !ingress.ip.is_empty() => at.field("ipMode").required("must be specified when `ip` is set"),
             None => {}

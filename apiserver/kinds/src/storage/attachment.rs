@@ -19,7 +19,8 @@ pub(super) struct VolumeAttachments;
 
 impl Strategy for VolumeAttachments {
     type Object = VolumeAttachment;
-    const INFO: Info = Info { parts: &[Part::Status], update_needs_version: true, returns_deleted: true, ..Info::PLAIN };
+    const INFO: Info =
+        Info { parts: &[Part::Status], update_needs_version: true, returns_deleted: true, ..Info::PLAIN };
     const COLUMNS: &'static [Column] = &[
         NAME,
         Column::text("Attacher", "The driver that attaches the volume.").typed("string", "name"),
@@ -68,7 +69,9 @@ impl Strategy for VolumeAttachments {
     fn validate_status(VolumeAttachment { status, .. }: &VolumeAttachment, _: &VolumeAttachment, at: At<'_>) {
         let size = status.attachment_metadata.iter().map(|(key, value)| key.len() + value.len()).sum();
         at.field("status.attachmentMetadata").at_most_bytes(size, MAX_METADATA_BYTES);
-        for (field, error) in [("status.attachError", &status.attach_error), ("status.detachError", &status.detach_error)] {
+        for (field, error) in
+            [("status.attachError", &status.attach_error), ("status.detachError", &status.detach_error)]
+        {
             let length = error.as_ref().map_or(0, |error| error.message.len());
             at.field(field).field("message").at_most_bytes(length, MAX_MESSAGE_BYTES);
         }

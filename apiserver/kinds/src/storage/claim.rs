@@ -40,7 +40,9 @@ impl Strategy for PersistentVolumeClaims {
 
     fn fill_defaults(claim: &mut PersistentVolumeClaim) {
         or(&mut claim.status.phase, "Pending");
-        [&mut claim.status.capacity, &mut claim.status.allocated_resources].into_iter().for_each(crate::resources::round_up);
+        [&mut claim.status.capacity, &mut claim.status.allocated_resources]
+            .into_iter()
+            .for_each(crate::resources::round_up);
         pod::fill_part_defaults(claim);
     }
 
@@ -155,8 +157,10 @@ pub(crate) fn validate_spec(spec: &PersistentVolumeClaimSpec, at: At<'_>) {
         None => at.field("resources[storage]").required(""),
     }
     pod::enumerations(spec, at);
-    let classes =
-        [("storageClassName", &spec.storage_class_name), ("volumeAttributesClassName", &spec.volume_attributes_class_name)];
+    let classes = [
+        ("storageClassName", &spec.storage_class_name),
+        ("volumeAttributesClassName", &spec.volume_attributes_class_name),
+    ];
     for (field, class) in classes {
         at.field(field).follows_if_set(class.as_deref().unwrap_or_default(), names::dns_subdomain);
     }
@@ -172,10 +176,12 @@ pub(crate) fn validate_spec(spec: &PersistentVolumeClaimSpec, at: At<'_>) {
 }
 
 pub(crate) fn spec_warnings(spec: &PersistentVolumeClaimSpec) -> impl Iterator<Item = String> {
-    [("requests", &spec.resources.requests), ("limits", &spec.resources.limits)].into_iter().filter_map(|(field, all)| {
-        let size = all.get("storage").filter(|size| !size.is_whole())?;
-        Some(format!("spec.resources.{field}[storage]: {size} is not a whole number of bytes"))
-    })
+    [("requests", &spec.resources.requests), ("limits", &spec.resources.limits)].into_iter().filter_map(
+        |(field, all)| {
+            let size = all.get("storage").filter(|size| !size.is_whole())?;
+            Some(format!("spec.resources.{field}[storage]: {size} is not a whole number of bytes"))
+        },
+    )
 }
 
 fn validate_source(source: &TypedLocalObjectReference, at: At<'_>) {

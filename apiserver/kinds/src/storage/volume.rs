@@ -117,10 +117,12 @@ impl Strategy for PersistentVolumes {
             warnings.push(format!("metadata.annotations[{key}]: deprecated; use spec.{field}"));
         }
         if spec.persistent_volume_reclaim_policy == "Recycle" {
-            warnings.push("spec.persistentVolumeReclaimPolicy: Recycle is deprecated; provision dynamically".to_owned());
+            warnings
+                .push("spec.persistentVolumeReclaimPolicy: Recycle is deprecated; provision dynamically".to_owned());
         }
         let selector = spec.node_affinity.iter().flat_map(|affinity| &affinity.required);
-        let rules = selector.flat_map(|selector| &selector.node_selector_terms).flat_map(|term| &term.match_expressions);
+        let rules =
+            selector.flat_map(|selector| &selector.node_selector_terms).flat_map(|term| &term.match_expressions);
         warnings.extend(rules.filter_map(|rule| pod::label_warning("spec.nodeAffinity", &rule.key)));
         warnings
     }
@@ -174,7 +176,8 @@ fn is_same_place(new: Option<&VolumeNodeAffinity>, old: &VolumeNodeAffinity) -> 
     let (Some(new), mut old) = (new, old.clone()) else { return false };
     let before = old.required.iter_mut().flat_map(|selector| &mut selector.node_selector_terms);
     let after = new.required.iter().flat_map(|selector| &selector.node_selector_terms);
-    for (before, after) in before.zip(after).flat_map(|(a, b)| a.match_expressions.iter_mut().zip(&b.match_expressions)) {
+    for (before, after) in before.zip(after).flat_map(|(a, b)| a.match_expressions.iter_mut().zip(&b.match_expressions))
+    {
         if pod::label_successor(&before.key) == Some(&after.key) {
             before.key.clone_from(&after.key);
         }

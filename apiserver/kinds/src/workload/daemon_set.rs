@@ -71,7 +71,9 @@ impl Strategy for DaemonSets {
     fn validate(DaemonSet { spec, .. }: &DaemonSet, at: At<'_>) {
         let at = at.field("spec");
         match spec.selector.as_deref() {
-            Some(empty) if *empty == LabelSelector::default() => at.field("selector").invalid(empty, "may not be empty"),
+            Some(empty) if *empty == LabelSelector::default() => {
+                at.field("selector").invalid(empty, "may not be empty")
+            }
             Some(selector) => metadata::selector(selector, at.field("selector")),
             None => {}
         }
@@ -129,7 +131,10 @@ fn validate_strategy(strategy: &DaemonSetUpdateStrategy, at: At<'_>) {
     at.one_of(&strategy.r#type, &["OnDelete", "RollingUpdate"]);
     let ("RollingUpdate", Some(rolling)) = (strategy.r#type.as_str(), &strategy.rolling_update) else { return };
     let (unavailable, surge) = (at.field("rollingUpdate.maxUnavailable"), at.field("rollingUpdate.maxSurge"));
-    match (validate_share(rolling.max_unavailable.as_ref(), unavailable), validate_share(rolling.max_surge.as_ref(), surge)) {
+    match (
+        validate_share(rolling.max_unavailable.as_ref(), unavailable),
+        validate_share(rolling.max_surge.as_ref(), surge),
+    ) {
         (0, 0) => unavailable.required("may not be 0 when `maxSurge` is 0"),
         (0, _) | (_, 0) => {}
         (_, amount) => surge.invalid(amount, "must be 0 unless `maxUnavailable` is"),

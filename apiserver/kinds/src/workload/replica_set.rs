@@ -90,4 +90,3 @@ impl Strategy for ReplicaSets {
         [head, template::wide_cells(spec.selector.as_deref(), &spec.template)].concat()
     }
 }
-

@@ -1,6 +1,9 @@
 //! The API server, as kubectl sees it.
 
 mod access;
+mod allocation;
+mod custom;
+mod extension;
 mod reads;
 mod writes;
 

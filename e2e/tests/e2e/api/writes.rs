@@ -1,4 +1,4 @@
-use keelson_e2e::{Lab, Run};
+use keelson_e2e::{Lab, Run, eventually};
 use serde_json::json;
 
 use super::{CONFIG_MAPS, kubectl};
@@ -76,4 +76,42 @@ fn bad_input_is_refused_with_its_cause() {
     }
     kubectl(&lab, "create configmap a -n nowhere").fails_with(r#"namespaces "nowhere" not found"#);
     kubectl(&lab, "get configmap a").fails_with("NotFound");
+}
+
+#[test]
+fn an_eviction_spends_the_budget() {
+    let lab = Lab::without_nodes();
+    lab.add_idle_node("idle");
+    let patch = |object: &str, status: &str| {
+        lab.kubectl(&["patch", object, "--subresource=status", "--type=merge", "-p", status]).succeeds()
+    };
+    for name in ["a", "b"] {
+        let spec = "{nodeName: idle, containers: [{name: c, image: c}]}";
+        eventually(|| {
+            kubectl(&lab, "create -f -")
+                .input(&format!(
+                    "{{apiVersion: v1, kind: Pod, metadata: {{name: {name}, labels: {{app: web}}}}, spec: {spec}}}"
+                ))
+                .attempt()
+        });
+        patch(
+            &format!("pod/{name}"),
+            r#"{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}"#,
+        );
+    }
+    kubectl(&lab, "create pdb web --selector app=web --min-available 1").succeeds();
+    patch("pdb/web", r#"{"status": {"observedGeneration": 1, "disruptionsAllowed": 1}}"#);
+
+    let evict = |name: &str| {
+        let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}).to_string();
+        kubectl(&lab, &format!("create --raw /api/v1/namespaces/default/pods/{name}/eviction -f -"))
+            .input(&body)
+            .attempt()
+    };
+    evict("a").unwrap();
+    assert_eq!(
+        lab.field("pod/a", r#".status.conditions[?(@.type=="DisruptionTarget")].reason"#).unwrap(),
+        "EvictionByEvictionAPI"
+    );
+    assert!(evict("b").unwrap_err().contains("disruption budget"));
 }

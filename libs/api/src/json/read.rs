@@ -1,7 +1,8 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::engine::{GeneralPurpose, general_purpose::PAD};
+use base64::{Engine, alphabet};
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde_json::{Map, Value, value::RawValue};
@@ -11,6 +12,7 @@ use crate::reflect::{Reflect, Slot, Struct};
 use crate::schema::Type;
 use crate::{DecodeError, IntOrString, RawJson};
 
+const BASE64: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, PAD.with_decode_allow_trailing_bits(true));
 /// More faults than this in one document are not listed.
 const MAX_FAULTS: usize = 100;
 
@@ -228,7 +230,7 @@ impl<'de> Visitor<'de> for Fill<'_> {
             Slot::MicroTime(time) => *time = found.parse().map_err(E::custom)?,
             Slot::Bytes(bytes) => {
                 // `base64` on a command line wraps its output, and people paste that.
-                let decoded = BASE64_STANDARD.decode(found.replace(['\r', '\n'], ""));
+                let decoded = BASE64.decode(found.replace(['\r', '\n'], ""));
                 bytes.0 = decoded.map_err(|error| E::custom(format_args!("illegal base64 data: {error}")))?;
             }
             _ => return Err(E::invalid_type(Unexpected::Other("string"), &self)),

@@ -106,7 +106,8 @@ impl FromStr for Quantity {
             let exponent = suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse::<i32>().ok());
             (Notation::Exponent, 1, exponent.ok_or(QuantityError::Format)?.into())
         };
-        let (stated, places) = (format!("{}{fraction}", whole.trim_start_matches('0')), exponent - fraction.len() as i64);
+        let (stated, places) =
+            (format!("{}{fraction}", whole.trim_start_matches('0')), exponent - fraction.len() as i64);
         let is_canonical = match notation {
             _ if whole.trim_start_matches('0').is_empty() => false,
             Notation::Binary => {
@@ -153,7 +154,9 @@ impl fmt::Display for Quantity {
         }
 
         match self.notation {
-            _ if self.spelling[0] != 0 => out.write_str(str::from_utf8(&self.spelling).unwrap_or_default().trim_end_matches('\0')),
+            _ if self.spelling[0] != 0 => {
+                out.write_str(str::from_utf8(&self.spelling).unwrap_or_default().trim_end_matches('\0'))
+            }
             _ if self.is_zero() => out.write_str("0"),
             Notation::Binary if self.is_whole() && self.nanos.unsigned_abs() >= 1024 * NANOS as u128 => {
                 let (amount, steps) = reduce(self.nanos / NANOS, 1024, BINARY.len() - 1);

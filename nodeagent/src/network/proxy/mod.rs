@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use keelson_api::core::Service;
 use keelson_api::discovery::EndpointSlice;
 use keelson_api::{Message, Object, Resource};
 use keelson_client::{Cache, Query, Subscription};
@@ -40,14 +41,24 @@ struct Installed {
     destinations: Destinations,
 }
 
-pub async fn maintain(agent: &Agent) {
+pub struct Endpoints {
+    pub services: Cache<Service>,
+    pub slices: Cache<EndpointSlice>,
+}
+
+/// Returns once both kinds have been listed.
+pub async fn follow(agent: &Agent) -> Endpoints {
     let services = agent.services.cache().await;
     let api = agent.network_client.api::<EndpointSlice>();
     await_access(&api, |error| complain(agent, &format!("the agent cannot list EndpointSlices: {error}"))).await;
     let slices = Cache::start_trimmed(api, Query::all(), ports::trim);
     slices.synced().await;
+    Endpoints { services, slices }
+}
+
+pub async fn maintain(agent: &Agent, Endpoints { services, slices }: &Endpoints) {
     let changed = Arc::new(Notify::new());
-    let _subscriptions = [announce(&services, &changed), announce(&slices, &changed)];
+    let _subscriptions = [announce(services, &changed), announce(slices, &changed)];
 
     let (mut installed, mut failures) = (Installed::default(), 0_u32);
     loop {

@@ -11,26 +11,47 @@ use serde_json::{Value, json};
 type Layout = [(&'static str, &'static str); 5];
 
 pub(super) const TARGETS: &Layout = &[
-    ("object", "target=describedObject metricName=metric.name targetValue=!target.value selector=metric.selector \
-                averageValue=target.averageValue"),
+    (
+        "object",
+        "target=describedObject metricName=metric.name targetValue=!target.value selector=metric.selector \
+                averageValue=target.averageValue",
+    ),
     ("pods", "metricName=metric.name targetAverageValue=!target.averageValue selector=metric.selector"),
     ("resource", "name=name targetAverageUtilization=target.averageUtilization targetAverageValue=target.averageValue"),
-    ("containerResource", "name=name targetAverageUtilization=target.averageUtilization \
-                           targetAverageValue=target.averageValue container=container"),
-    ("external", "metricName=metric.name metricSelector=metric.selector targetValue=target.value \
-                  targetAverageValue=target.averageValue"),
+    (
+        "containerResource",
+        "name=name targetAverageUtilization=target.averageUtilization \
+                           targetAverageValue=target.averageValue container=container",
+    ),
+    (
+        "external",
+        "metricName=metric.name metricSelector=metric.selector targetValue=target.value \
+                  targetAverageValue=target.averageValue",
+    ),
 ];
 
 pub(super) const READINGS: &Layout = &[
-    ("object", "target=describedObject metricName=metric.name currentValue=!current.value selector=metric.selector \
-                averageValue=current.averageValue"),
+    (
+        "object",
+        "target=describedObject metricName=metric.name currentValue=!current.value selector=metric.selector \
+                averageValue=current.averageValue",
+    ),
     ("pods", "metricName=metric.name currentAverageValue=!current.averageValue selector=metric.selector"),
-    ("resource", "name=name currentAverageUtilization=current.averageUtilization \
-                  currentAverageValue=!current.averageValue"),
-    ("containerResource", "name=name currentAverageUtilization=current.averageUtilization \
-                           currentAverageValue=!current.averageValue container=container"),
-    ("external", "metricName=metric.name metricSelector=metric.selector currentValue=!current.value \
-                  currentAverageValue=current.averageValue"),
+    (
+        "resource",
+        "name=name currentAverageUtilization=current.averageUtilization \
+                  currentAverageValue=!current.averageValue",
+    ),
+    (
+        "containerResource",
+        "name=name currentAverageUtilization=current.averageUtilization \
+                           currentAverageValue=!current.averageValue container=container",
+    ),
+    (
+        "external",
+        "metricName=metric.name metricSelector=metric.selector currentValue=!current.value \
+                  currentAverageValue=current.averageValue",
+    ),
 ];
 
 fn members(layout: &str) -> impl Iterator<Item = (&str, &str)> {

@@ -12,7 +12,8 @@ const TYPES: [&str; 5] = ["Object", "External", "Pods", "Resource", "ContainerRe
 const FIELDS: [&str; 5] = ["object", "external", "pods", "resource", "containerResource"];
 
 pub(super) fn cpu(percent: i32) -> MetricSpec {
-    let target = MetricTarget { r#type: "Utilization".to_owned(), average_utilization: Some(percent), ..Default::default() };
+    let target =
+        MetricTarget { r#type: "Utilization".to_owned(), average_utilization: Some(percent), ..Default::default() };
     let resource = Some(Box::new(ResourceMetricSource { name: "cpu".to_owned(), target }));
     MetricSpec { r#type: "Resource".to_owned(), resource, ..MetricSpec::default() }
 }
@@ -74,7 +75,9 @@ fn validate_resource(name: &str, target: &MetricTarget, at: At<'_>) {
     validate_target(target, at);
     match (target.average_utilization, target.average_value) {
         (None, None) => at.field("averageUtilization").required("averageUtilization or averageValue is needed"),
-        (Some(_), Some(_)) => at.field("averageValue").forbidden("averageUtilization and averageValue exclude each other"),
+        (Some(_), Some(_)) => {
+            at.field("averageValue").forbidden("averageUtilization and averageValue exclude each other")
+        }
         _ => {}
     }
 }

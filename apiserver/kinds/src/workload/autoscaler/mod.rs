@@ -79,7 +79,8 @@ impl Strategy for Autoscalers {
 fn fill_rules(rules: &mut HPAScalingRules, policies: &[(&str, i32)]) {
     rules.select_policy.get_or_insert_with(|| "Max".to_owned());
     if rules.policies.is_empty() {
-        let policy = |&(unit, value): &(&str, i32)| HPAScalingPolicy { r#type: unit.to_owned(), value, period_seconds: 15 };
+        let policy =
+            |&(unit, value): &(&str, i32)| HPAScalingPolicy { r#type: unit.to_owned(), value, period_seconds: 15 };
         rules.policies.extend(policies.iter().map(policy));
     }
 }

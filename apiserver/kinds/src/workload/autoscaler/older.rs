@@ -42,7 +42,8 @@ impl View for FirstVersion {
     }
 
     fn show(&self, stored: &dyn Object) -> Box<dyn Object> {
-        let v2::HorizontalPodAutoscaler { mut metadata, spec, status } = typed::<v2::HorizontalPodAutoscaler>(stored).clone();
+        let v2::HorizontalPodAutoscaler { mut metadata, spec, status } =
+            typed::<v2::HorizontalPodAutoscaler>(stored).clone();
         let others = spec.metrics.iter().filter(|metric| cpu_target(metric).is_none());
         let annotations = [
             (METRICS, annotation::write_metrics(others, annotation::TARGETS)),
@@ -75,8 +76,8 @@ impl View for FirstVersion {
     /// An annotation that cannot be read is ignored.
     fn absorb(&self, shown: Box<dyn Object>, _stored: Box<dyn Object>) -> Box<dyn Object> {
         let v1::HorizontalPodAutoscaler { mut metadata, spec, status } = owned(shown);
-        let [metrics, readings, conditions, behavior] =
-            [METRICS, CURRENT_METRICS, CONDITIONS, BEHAVIOR].map(|key| metadata.annotations.remove(key).unwrap_or_default());
+        let [metrics, readings, conditions, behavior] = [METRICS, CURRENT_METRICS, CONDITIONS, BEHAVIOR]
+            .map(|key| metadata.annotations.remove(key).unwrap_or_default());
         let mut metrics = annotation::read_metrics(&metrics, annotation::TARGETS).unwrap_or_default();
         metrics.iter_mut().for_each(name_target_types);
         metrics.extend(spec.target_cpu_utilization_percentage.map(metric::cpu));

@@ -19,7 +19,10 @@ pub(super) const COLUMNS: &[Column] = &[
     AGE,
 ];
 
-pub(super) fn row(HorizontalPodAutoscaler { metadata, spec, status }: &HorizontalPodAutoscaler, now: Timestamp) -> Vec<Value> {
+pub(super) fn row(
+    HorizontalPodAutoscaler { metadata, spec, status }: &HorizontalPodAutoscaler,
+    now: Timestamp,
+) -> Vec<Value> {
     let shown = spec.metrics.iter().take(SHOWN_METRICS).enumerate();
     let shown: Vec<_> = shown.map(|(index, metric)| progress(metric, status.current_metrics.get(index))).collect();
     let more = match spec.metrics.len() - shown.len() {

@@ -12,7 +12,8 @@ use crate::{At, metadata};
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 
 fn own_labels(ObjectMeta { name, uid, .. }: &ObjectMeta) -> BTreeMap<String, String> {
-    let labels = [("controller-uid", uid), ("job-name", name), (UID_LABEL, uid), ("batch.kubernetes.io/job-name", name)];
+    let labels =
+        [("controller-uid", uid), ("job-name", name), (UID_LABEL, uid), ("batch.kubernetes.io/job-name", name)];
     labels.map(|(key, value)| (key.to_owned(), value.clone())).into()
 }
 

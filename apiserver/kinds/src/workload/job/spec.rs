@@ -79,7 +79,8 @@ fn validate_indexing(spec: &JobSpec, at: At<'_>) {
         at.field("backoffLimitPerIndex").required("maxFailedIndexes needs it");
     }
     if spec.completion_mode.as_deref().is_none_or(|mode| mode == "NonIndexed") {
-        let limits = [("backoffLimitPerIndex", spec.backoff_limit_per_index), ("maxFailedIndexes", spec.max_failed_indexes)];
+        let limits =
+            [("backoffLimitPerIndex", spec.backoff_limit_per_index), ("maxFailedIndexes", spec.max_failed_indexes)];
         for (field, limit) in limits {
             limit.iter().for_each(|limit| at.field(field).invalid(limit, "needs an Indexed Job"));
         }
@@ -88,7 +89,9 @@ fn validate_indexing(spec: &JobSpec, at: At<'_>) {
         return;
     }
     at_most("parallelism", spec.parallelism, MANY_INDEXES);
-    let Some(completions) = spec.completions else { return at.field("completions").required("an Indexed Job needs it") };
+    let Some(completions) = spec.completions else {
+        return at.field("completions").required("an Indexed Job needs it");
+    };
     at_most("maxFailedIndexes", spec.max_failed_indexes, completions);
     if completions > MANY_INDEXES && spec.backoff_limit_per_index.is_some() {
         if spec.max_failed_indexes.is_none() {

@@ -65,7 +65,8 @@ fn contradictions(job @ Job { spec, status, .. }: &Job) -> [(bool, &'static str,
         ["Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"].map(|name| holds(job, name));
     let (finished, start, end) = (complete || failed, status.start_time, status.completion_time);
     let has_no_work = spec.suspend == Some(true) && spec.completions == Some(0);
-    let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len() + pods.failed.len());
+    let uncounted =
+        status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len() + pods.failed.len());
     [
         ((complete || will_complete) && (failed || will_fail), "conditions", Invalid, "cannot both succeed and fail"),
         (failed && !will_fail, "conditions", Invalid, "Failed needs FailureTarget"),
@@ -78,14 +79,25 @@ fn contradictions(job @ Job { spec, status, .. }: &Job) -> [(bool, &'static str,
         (finished && status.terminating > Some(0), "terminating", Invalid, "a finished Job has no terminating pods"),
         (finished && uncounted > 0, "uncountedTerminatedPods", Invalid, "a finished Job has counted all its pods"),
         (status.ready > Some(status.active), "ready", Invalid, "cannot be greater than active"),
-        (status.failed_indexes.is_some() && spec.backoff_limit_per_index.is_none(), "failedIndexes", Invalid, "needs backoffLimitPerIndex"),
+        (
+            status.failed_indexes.is_some() && spec.backoff_limit_per_index.is_none(),
+            "failedIndexes",
+            Invalid,
+            "needs backoffLimitPerIndex",
+        ),
     ]
 }
 
 fn validate_indexes(Job { spec, status, .. }: &Job, old: &Job, at: At<'_>) {
     let read = |field, text: &str, is_new: bool| {
         let ranges = spec.completions.map_or(Ok(Vec::new()), |completions| indexes::read(text, completions));
-        ranges.inspect_err(|complaint| if is_new { at.field(field).invalid(text, complaint) }).unwrap_or_default()
+        ranges
+            .inspect_err(|complaint| {
+                if is_new {
+                    at.field(field).invalid(text, complaint)
+                }
+            })
+            .unwrap_or_default()
     };
     let (completed, failed) = (&status.completed_indexes, status.failed_indexes.as_deref().unwrap_or_default());
     let (has_new_completed, has_new_failed) =
@@ -93,7 +105,8 @@ fn validate_indexes(Job { spec, status, .. }: &Job, old: &Job, at: At<'_>) {
     if has_new_completed && !completed.is_empty() && !is_indexed(spec) {
         at.field("completedIndexes").invalid(completed, "needs an Indexed Job");
     }
-    let ranges = (read("completedIndexes", completed, has_new_completed), read("failedIndexes", failed, has_new_failed));
+    let ranges =
+        (read("completedIndexes", completed, has_new_completed), read("failedIndexes", failed, has_new_failed));
     if (has_new_completed || has_new_failed) && indexes::overlap(&ranges.0, &ranges.1) {
         at.field("failedIndexes").invalid(failed, "an index cannot both fail and complete");
     }
