@@ -11,14 +11,15 @@ use crate::cost::Meter;
 use crate::error::{Outcome, failed};
 
 const MOST_SOURCE_BYTES: usize = 32 << 10;
-/// The most that one pattern may compile to.
-const MOST_BYTES: usize = 8 << 20;
+/// The most that one pattern may compile to. `\p{L}{1,256}` is common in definitions, and takes half of it.
+const MOST_BYTES: usize = 24 << 20;
 /// The most that the literal patterns of one expression may compile to.
-const MOST_BYTES_IN_ALL: usize = 32 << 20;
+const MOST_BYTES_IN_ALL: usize = 48 << 20;
 /// What a pattern may remember between searches, in each thread that uses it at once.
 const CACHE_BYTES: usize = 128 << 10;
 /// Compiling recurses, with large frames.
 const MOST_NESTING: u32 = 48;
+const TOO_LARGE: &str = "expression too large";
 const MOST_REPEATS: u32 = 1000;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +33,7 @@ pub struct Pattern(Regex);
 impl Pattern {
     pub fn new(source: &str) -> Result<Self, PatternError> {
         if source.len() > MOST_SOURCE_BYTES {
-            return Err(PatternError("expression too large".to_owned()));
+            return Err(PatternError(TOO_LARGE.to_owned()));
         }
         let limits = Regex::config().nfa_size_limit(Some(MOST_BYTES)).hybrid_cache_capacity(CACHE_BYTES);
         let syntax = syntax::Config::new().octal(true).nest_limit(MOST_NESTING);
@@ -40,7 +41,7 @@ impl Pattern {
         let built = Regex::builder().configure(limits.onepass(false).dfa(false)).syntax(syntax).build(&translated);
         built.map(Self).map_err(|error| {
             // The lines before the last draw the translated pattern, which its author has never seen.
-            let report = error.syntax_error().map_or("expression too large".to_owned(), ToString::to_string);
+            let report = error.syntax_error().map_or(TOO_LARGE.to_owned(), ToString::to_string);
             PatternError(report.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
         })
     }
@@ -91,7 +92,12 @@ impl<'p> Matcher<'p> {
             (_, Some((known, pattern))) if known == source => pattern.clone(),
             (_, last) => {
                 let compiled = Pattern::new(source);
-                meter.work(source.len() * 64 + compiled.as_ref().map_or(MOST_BYTES, |ok| ok.0.memory_usage()))?;
+                let spent = match &compiled {
+                    Ok(pattern) => pattern.0.memory_usage(),
+                    Err(error) if error.0 == TOO_LARGE => MOST_BYTES,
+                    Err(_) => 0,
+                };
+                meter.work(source.len() * 64 + spent)?;
                 last.insert((source.to_owned(), compiled.map_err(failed)?.into())).1.clone()
             }
         };

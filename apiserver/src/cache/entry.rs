@@ -57,6 +57,7 @@ impl Entry {
         {
             let mut older = serde_json::from_slice(value).unwrap_or_default();
             kind.upgrade(&mut older);
+            object = kind.blank();
             json::decode_value(&older, &mut *object)?;
         }
         kind.fill_defaults(&mut *object);

@@ -102,6 +102,16 @@ pub enum Route {
     Remote(Arc<Remote>),
 }
 
+impl Route {
+    pub fn is_relayed(&self) -> bool {
+        match self {
+            Self::Path => false,
+            Self::Local(api, index, _) => matches!(api.endpoints[*index].handler, Handler::Relay(_)),
+            Self::Remote(_) => true,
+        }
+    }
+}
+
 pub async fn route(server: &Server, access: &Access) -> Result<Route> {
     let name = match access.path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
         ["apis", group, version] | ["openapi", "v3", "apis", group, version] => (group, version),

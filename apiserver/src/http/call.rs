@@ -46,7 +46,7 @@ pub fn unsupported_media(accepted: &[&str]) -> Error {
 }
 
 impl Call {
-    pub(super) async fn read_body(&mut self, body: Body) -> Result<&Self> {
+    pub(super) async fn read_body(&mut self, body: Body) -> Result<()> {
         let too_large = || Error::too_large(format!("limit is {MAX_BODY_BYTES}"));
         if self.header(CONTENT_LENGTH).parse::<usize>().is_ok_and(|length| length > MAX_BODY_BYTES) {
             return Err(too_large());
@@ -56,7 +56,7 @@ impl Call {
             Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
             Err(error) => return Err(Error::bad_request(format!("cannot read the request's body: {error}"))),
         };
-        Ok(self)
+        Ok(())
     }
 
     pub fn attempt<'a>(&'a self, old: Option<&'a dyn Object>) -> Attempt<'a> {

@@ -91,19 +91,34 @@ async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
     else {
         unreachable!("the layers are in order")
     };
-    let (fence, headers) = (term_of(&parts)?, std::mem::take(&mut parts.headers));
-    let mut call =
-        Call { server, user, access, query, headers, body: Default::default(), fence, warnings: Default::default() };
-    let route = catalog::route(&call.server, &call.access).await?;
-    let mut response = match &route {
+    let (term, headers) = (term_of(&parts), std::mem::take(&mut parts.headers));
+    let mut call = Call {
+        server,
+        user,
+        access,
+        query,
+        headers,
+        body: Default::default(),
+        fence: None,
+        warnings: Default::default(),
+    };
+    let route = catalog::route(&call.server, &call.access).await;
+    // Before any refusal: a client that is still sending would take an early answer for a broken connection.
+    let body = if route.as_ref().is_ok_and(Route::is_relayed) {
+        body
+    } else {
+        call.read_body(body).await.map(|()| Body::empty())?
+    };
+    call.fence = term?;
+    let mut response = match &route? {
         Route::Path => paths::serve(&call).await.into_response(),
         Route::Remote(remote) => remote.relay(&call, Request::from_parts(parts, body)).await.into_response(),
         Route::Local(api, index, verb) => {
             let endpoint = &api.endpoints[*index];
             let answer = match &endpoint.handler {
                 Handler::Relay(relay) => relay(&call, Request::from_parts(parts, body)).await,
-                Handler::Objects(objects) => rest::serve(call.read_body(body).await?, objects).await,
-                Handler::Action(action) => action(call.read_body(body).await?).await,
+                Handler::Objects(objects) => rest::serve(&call, objects).await,
+                Handler::Action(action) => action(&call).await,
             };
             (axum::Extension(endpoint.served(verb)), answer).into_response()
         }
