@@ -13,3 +13,6 @@ mod version;
 pub use definition::{CLEANUP, definitions, has_condition, set_condition, settle_names};
 pub use object::{Custom, raw};
 pub use version::Version;
+
+/// How deep a custom object, and a schema, may nest. It leaves the room that `managedFields` needs within JSON's limit.
+const MAX_DEPTH: usize = 100;

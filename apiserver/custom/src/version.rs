@@ -9,13 +9,13 @@ use keelson_api::schema::Schema;
 use keelson_api::{Message, Object, ResourceType, names};
 use keelson_kinds::table::{self, age};
 use keelson_kinds::{At, Fault, Info, Kind, Part, Problem, View, metadata, typed, typed_mut};
-use keelson_merge::{Outline, Shape};
+use keelson_merge::{Outline, Shape, depth_of};
 use serde_json::{Map, Value};
 
 use crate::path::JsonPath;
 use crate::scale::Scaling;
 use crate::schema::{BUDGET, Node, Pruned};
-use crate::{Custom, intern, path, publish};
+use crate::{Custom, MAX_DEPTH, intern, path, publish};
 
 pub struct Version {
     pub is_served: bool,
@@ -192,6 +192,9 @@ impl Kind for Version {
     }
 
     fn prune(&self, object: &mut dyn Object) -> Result<Vec<String>, String> {
+        if typed::<Custom>(object).rest.values().any(|value| depth_of(value) >= MAX_DEPTH) {
+            return Err(format!("a custom object may nest only {MAX_DEPTH} levels deep"));
+        }
         let mut found = Pruned::default();
         At::collect(|at| self.compiled().0.prune_fields(&mut typed_mut::<Custom>(object).rest, false, at, &mut found));
         found.error.map_or(Ok(found.unknown), Err)
@@ -213,7 +216,7 @@ impl Kind for Version {
             return take_status(&mut object.rest, sent.rest.get("status"));
         }
         metadata::inherit(&mut object.metadata, &old.metadata);
-        object.metadata.generation += i64::from(object.rest != old.rest);
+        object.metadata.generation = old.metadata.generation.saturating_add((object.rest != old.rest).into());
     }
 
     fn validate(&self, object: &dyn Object, old: Option<&dyn Object>, part: Part) -> Vec<Fault> {

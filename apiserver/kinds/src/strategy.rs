@@ -160,7 +160,7 @@ impl<S: Strategy> Kind for Erased<S> {
         metadata::inherit(object.metadata_mut(), old.metadata());
         S::prepare_update(object, old, part);
         if part != Part::Status && S::is_new_generation(object, old) {
-            object.metadata_mut().generation += 1;
+            object.metadata_mut().generation = old.metadata().generation.saturating_add(1);
         }
     }
 

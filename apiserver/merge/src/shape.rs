@@ -147,7 +147,7 @@ impl<'a> Shape<'a> {
     }
 
     /// The parts of a value, each with the step that leads to it.
-    pub(crate) fn divide<'v>(self, value: &'v Value) -> Vec<(String, Self, &'v Value)> {
+    pub(crate) fn divide(self, value: &Value) -> Vec<(String, Self, &Value)> {
         match (self.parts(value), value) {
             (Parts::Fields, Value::Object(fields)) => {
                 fields.iter().map(|(name, value)| (["f:", name].concat(), self.child(name), value)).collect()

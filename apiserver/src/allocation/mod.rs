@@ -90,7 +90,14 @@ pub async fn claims(server: &Server, old: Option<&dyn Object>, new: Option<&dyn 
         let key = shelf.key("", &record.metadata.name);
         if after.contains(&address) {
             stamp_new(&mut record.metadata, Time::now());
-            guards.push(Guard { key, revision: 0, then: Then::Put(Entry::to_stored(&*shelf.kind, &mut record)) });
+            // A kube-apiserver may have left the record of an earlier try.
+            let left =
+                shelf.get("", &record.metadata.name).filter(|held| held.owned::<IPAddress>().spec == record.spec);
+            guards.push(Guard {
+                key,
+                revision: left.map_or(0, |held| held.revision),
+                then: Then::Put(Entry::to_stored(&*shelf.kind, &mut record)),
+            });
         } else if let Some(held) = server.read(shelf, "", &record.metadata.name).await?
             && held.owned::<IPAddress>().spec == record.spec
         {

@@ -55,6 +55,8 @@ pub struct Shelf {
     pub objects: RwLock<Collection>,
     /// The revision of the last change.
     pub changed: watch::Sender<i64>,
+    /// Each open watch holds a clone.
+    pub audience: Arc<()>,
 }
 
 impl Shelf {
@@ -64,6 +66,7 @@ impl Shelf {
             kind,
             objects: RwLock::default(),
             changed: watch::Sender::new(floor),
+            audience: Arc::default(),
         };
         shelf.objects.write().reset(BTreeMap::new(), floor);
         shelf.into()

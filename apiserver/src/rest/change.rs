@@ -13,8 +13,11 @@ use super::fence::Fence;
 use crate::allocation;
 use crate::cache::Entry;
 use crate::server::{Server, entry_of};
-use crate::status::Result;
+use crate::status::{Result, Subject};
 use crate::storage::Swap;
+
+/// Of many writers that want the same bitmap one wins each round, so this is more than can be at work at once.
+const MAX_STALE_TRIES: u32 = 500;
 
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
@@ -73,6 +76,7 @@ pub async fn change(server: &Server, target: Target<'_>, edit: &impl Edit) -> Re
         None => None,
     };
     let (mut current, mut is_proved) = (source.shelf.get(namespace, name), false);
+    let mut stale_tries = 0;
     let (outcome, entry) = loop {
         let revision = revision_of(&current);
         let plan = plan(server, target, current.as_ref(), edit).await;
@@ -86,6 +90,10 @@ pub async fn change(server: &Server, target: Target<'_>, edit: &impl Edit) -> Re
                     continue;
                 }
                 Try::Stale => {
+                    stale_tries += 1;
+                    if stale_tries > MAX_STALE_TRIES {
+                        return Err(Subject::new(source.kind.resource(), name).conflict("what it needs is taken"));
+                    }
                     server.cache.catch_up(&server.store).await?;
                     continue;
                 }

@@ -120,7 +120,7 @@ fn decide(kind: &dyn Kind, old: &dyn Object, options: &DeleteOptions, now: Time)
         (None, _) => (now, kind.grace_period(old, requested).unwrap_or(0).min(i32::MAX.into())),
     };
     if !metadata.is_deleting() && metadata.generation > 0 {
-        metadata.generation += 1;
+        metadata.generation = metadata.generation.saturating_add(1);
     }
     (metadata.deletion_timestamp, metadata.deletion_grace_period_seconds) = (Some(later(began, grace)), Some(grace));
     kind.begin_deletion(&mut *object);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -22,12 +23,17 @@ use crate::status::{Error, Result};
 
 /// How many events are sent in one piece, at most.
 const BATCH: usize = 64;
+/// A write to a socket costs far more than the event in it. So a watch that has just written lets events gather: for this
+/// long, and longer for each watch on the same kind. An event after a quiet time is sent at once.
+const GATHER: Duration = Duration::from_millis(4);
+const GATHER_PER_WATCH: Duration = Duration::from_micros(150);
+const MAX_GATHER: Duration = Duration::from_millis(40);
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
 /// Without `timeoutSeconds`, watches end at scattered times, so that their clients do not all return at once.
 const USUAL_SECONDS: std::ops::Range<u32> = 1800..3600;
 
 struct Stream {
-    server: std::sync::Arc<Server>,
+    server: Arc<Server>,
     source: Source,
     /// For objects that the source has shown.
     late: Filter,
@@ -42,6 +48,8 @@ struct Stream {
     /// The client has been sent every change up to here, but for the backlog.
     revision: i64,
     wants_bookmarks: bool,
+    audience: Arc<()>,
+    gathers_until: Instant,
     next_bookmark: Instant,
     deadline: Instant,
     has_ended: bool,
@@ -106,6 +114,8 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
         events,
         revision,
         wants_bookmarks,
+        audience: shelf.audience.clone(),
+        gathers_until: now,
         next_bookmark: now + BOOKMARK_EVERY,
         deadline: now + Duration::from_secs(seconds.into()),
         has_ended: false,
@@ -146,12 +156,17 @@ impl Stream {
                 self.bookmark(&[], &mut chunk);
             }
         }
+        let watches = u32::try_from(Arc::strong_count(&self.audience)).unwrap_or(u32::MAX);
+        self.gathers_until = Instant::now() + MAX_GATHER.min(GATHER + GATHER_PER_WATCH * watches);
         Some(chunk).filter(|chunk| !chunk.is_empty())
     }
 
     /// Waits for events, for the time of a bookmark, or for the end. After the last two, it returns a revision up to
     /// which nothing is left to send.
     async fn wait(&mut self, batch: &mut Vec<Event>) -> Option<i64> {
+        if self.events.len() < BATCH && Instant::now() < self.gathers_until {
+            sleep_until(self.gathers_until).await;
+        }
         let [stopped, retired] = &self.over;
         let (is_late, ends) = (Instant::now() >= self.deadline, self.deadline <= self.next_bookmark);
         tokio::select! {

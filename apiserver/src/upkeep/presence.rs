@@ -46,7 +46,14 @@ pub async fn keep_service(server: &Server) -> Result<()> {
             "ports": [port],
         },
     }))?;
-    amend(server, "default", NAME, |held| held.or_else(|| Some(service.clone()))).await
+    match amend(server, "default", NAME, |held| held.or_else(|| Some(service.clone()))).await {
+        // The server must start, so that someone can delete the Service that has the address.
+        Err(error) if error.code() == 409 => {
+            tracing::error!(%address, "another Service has the address of the kubernetes Service");
+            Ok(())
+        }
+        outcome => outcome,
+    }
 }
 
 pub async fn announce(server: &Server) -> Result<()> {

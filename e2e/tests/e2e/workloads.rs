@@ -67,3 +67,13 @@ fn a_restarted_agent_adopts_what_runs() {
     let running = || lab.on_node("node-1", &["ctr", "tasks", "list", "--quiet"]).attempt();
     eventually(|| running().and_then(|ids| if ids.lines().any(|id| before.ends_with(id)) { Err(ids) } else { Ok(()) }));
 }
+
+#[test]
+fn kubectl_runs_a_command_in_a_pod_and_fetches_its_page() {
+    let lab = Lab::with_nodes(&["--nodes", "1"]);
+    eventually(|| lab.kubectl(&["run", "web", "--image", IMAGE]).attempt());
+    let page = || lab.kubectl(&["get", "--raw", "/api/v1/namespaces/default/pods/web:8080/proxy/"]).attempt();
+    eventually_is("v1", page);
+    let command = ["exec", "-i", "web", "--", "sh", "-c", "cat >&2; exit 3"];
+    lab.kubectl(&command).input("said").fails_with("saidcommand terminated with exit code 3");
+}

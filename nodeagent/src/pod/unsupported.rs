@@ -21,6 +21,7 @@ const TABLE: &[(&str, &[&str], Treatment)] = &[
     ("runtimeClassName", &[], Refuse),
     ("hostUsers", &["true"], Refuse),
     ("hostnameOverride", &[], Warn),
+    ("ephemeralContainers", &[], Warn),
     ("resourceClaims", &[], Refuse),
     ("resources.limits.hugepages-*", &["0"], Refuse),
     ("securityContext.supplementalGroupsPolicy", &["Merge"], Refuse),

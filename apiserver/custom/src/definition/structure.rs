@@ -53,7 +53,7 @@ fn each_below(schema: &JSONSchemaProps, at: At<'_>, visit: Visit<'_>) {
 
 fn each_alternative(schema: &JSONSchemaProps, at: At<'_>, visit: Visit<'_>) {
     for (field, list) in [("allOf", &schema.all_of), ("anyOf", &schema.any_of), ("oneOf", &schema.one_of)] {
-        at.field(field).each(list, |inner, at| visit(inner, at));
+        at.field(field).each(list, &mut *visit);
     }
     schema.not.iter().for_each(|inner| visit(inner, at.field("not")));
 }

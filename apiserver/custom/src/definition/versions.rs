@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use keelson_api::apiextensions::*;
-use keelson_api::names;
+use keelson_api::{Message, names};
 use keelson_kinds::At;
+use keelson_merge::depth_of;
 
 use super::{expressions, keywords, schema_of, structure};
-use crate::path;
+use crate::{MAX_DEPTH, path};
 
 type Version = CustomResourceDefinitionVersion;
 
@@ -72,6 +73,9 @@ pub fn validate(spec: &CustomResourceDefinitionSpec, old: Option<&CustomResource
 }
 
 fn validate_schema(root: &JSONSchemaProps, has_status: bool, was_accepted: bool, at: At<'_>) {
+    if depth_of(&root.to_value()) > MAX_DEPTH {
+        return at.forbidden(&format!("a schema may nest only {MAX_DEPTH} levels deep"));
+    }
     let before = at.fault_count();
     keywords::validate_root(root, has_status, at);
     if was_accepted {

@@ -8,7 +8,7 @@ fn addresses_and_routes_are_judged() {
         "EndpointSlice",
         &[
             ("addressType: IPv4, endpoints: [{addresses: [192.0.2.1]}]", ""),
-            ("addressType: IPv6, endpoints: [{addresses: [192.0.2.1]}]", "endpoints[0].addresses[0] Invalid"),
+            ("addressType: IPv6, endpoints: [{addresses: [192.0.2.1]}]", "endpoints[0].addresses Invalid"),
         ],
     );
     let path = |path: &str| {

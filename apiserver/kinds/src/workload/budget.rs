@@ -1,9 +1,6 @@
 //! PodDisruptionBudgets.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
-use keelson_api::meta::Condition;
 use keelson_api::policy::PodDisruptionBudget;
 use keelson_api::{IntOrString, names};
 use serde_json::Value;
@@ -54,11 +51,8 @@ impl Strategy for DisruptionBudgets {
     }
 
     fn validate_status(PodDisruptionBudget { status, .. }: &Self::Object, _: &Self::Object, at: At<'_>) {
-        let (at, mut types) = (at.field("status"), HashSet::new());
-        at.field("conditions").each(&status.conditions, |condition, at| {
-            at.field("type").unique(&condition.r#type, &mut types);
-            validate_condition(condition, at);
-        });
+        let at = at.field("status");
+        metadata::conditions(&status.conditions, at.field("conditions"));
         at.field("disruptionsAllowed").not_negative(status.disruptions_allowed);
         at.field("currentHealthy").not_negative(status.current_healthy);
         at.field("desiredHealthy").not_negative(status.desired_healthy);
@@ -70,21 +64,4 @@ impl Strategy for DisruptionBudgets {
             .map(|bound| bound.as_ref().map_or_else(|| "N/A".to_owned(), IntOrString::to_string));
         cells![metadata.name, least, most, status.disruptions_allowed, age(metadata.creation_timestamp, now)]
     }
-}
-
-fn validate_condition(condition: &Condition, at: At<'_>) {
-    at.field("type").follows(&condition.r#type, names::qualified_name);
-    at.field("status").one_of(&condition.status, &["False", "True", "Unknown"]);
-    at.field("observedGeneration").not_negative(condition.observed_generation);
-    if condition.last_transition_time.is_none() {
-        at.field("lastTransitionTime").required("");
-    }
-    at.field("reason").present_and_follows(&condition.reason, |reason| {
-        let is_word = reason.starts_with(|c: char| c.is_ascii_alphabetic())
-            && reason.chars().all(|c| c.is_ascii_alphanumeric() || "_,:".contains(c))
-            && !reason.ends_with([',', ':']);
-        is_word.then_some(()).ok_or_else(|| "must be a word such as SufficientPods".to_owned())
-    });
-    at.field("reason").at_most_bytes(condition.reason.len(), 1024);
-    at.field("message").at_most_bytes(condition.message.len(), 32 << 10);
 }

@@ -50,7 +50,7 @@ fn a_new_object_is_judged_field_by_field() {
         ("Pod", pod("livenessProbe: {}", ""), "spec.containers[0].livenessProbe Required"),
         (
             "Pod",
-            pod("env: [{name: A, valueFrom: {fieldRef: {fieldPath: spec.os}}}]", ""),
+            pod("env: [{name: A, valueFrom: {fieldRef: {fieldPath: status.phase}}}]", ""),
             "spec.containers[0].env[0].valueFrom.fieldRef.fieldPath Unsupported",
         ),
         ("Pod", pod("", "initContainers: [{name: web, image: web}]"), "spec.initContainers[0].name Duplicate"),

@@ -34,6 +34,9 @@ fn a_custom_kind_is_served_by_every_server_as_soon_as_it_is_established() {
     kubectl(&lab, "create -f -").input(&pie("b", "slices: 3")).fails_with("must be even");
     kubectl(&lab, "create -f -").input(&pie("b", "crust: thin")).fails_with(r#"unknown field "spec.crust""#);
     assert_eq!(lab.get(&["pies.v1.food.example/a"])["spec"], json!({"filling": "plum", "slices": 8}));
+    let deep = (0..110).fold(json!(1), |inner, _| json!([inner]));
+    let deep = json!({"apiVersion": "food.example/v2", "kind": "Pie", "metadata": {"name": "b"}, "spec": deep});
+    kubectl(&lab, "create -f -").input(&deep.to_string()).fails_with("may nest only 100 levels");
     assert!(kubectl(&lab, "explain pie.spec").succeeds().contains("slices\t<integer>"));
 
     let start = text(&raw(&lab, "/apis/food.example/v2/pies")[0]["metadata"]["resourceVersion"]).to_owned();

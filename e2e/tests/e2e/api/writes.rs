@@ -115,3 +115,36 @@ fn an_eviction_spends_the_budget() {
     );
     assert!(evict("b").unwrap_err().contains("disruption budget"));
 }
+
+#[test]
+fn input_past_a_limit_is_refused_and_the_server_lives_on() {
+    let lab = Lab::without_nodes();
+    let (before, url) = (
+        lab.pids(),
+        format!("https://{}{CONFIG_MAPS}", lab.status("apiserver-1").unwrap()["address"].as_str().unwrap()),
+    );
+    kubectl(&lab, "create configmap a").succeeds();
+    let aliases =
+        (1..12).map(|n| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(9))).collect::<String>();
+    for (method, media, body, code) in [
+        ("POST", "json", " ".repeat((3 << 20) + 1), "413"),
+        ("POST", "yaml", format!("l0: &l0 a\n{aliases}"), "400"),
+        ("PATCH", "merge-patch+json", r#"{"a":"#.repeat(100_000), "400"),
+        (
+            "PATCH",
+            "json-patch+json",
+            json!(vec![json!({"op": "add", "path": "/data", "value": {}}); 10_001]).to_string(),
+            "413",
+        ),
+    ] {
+        let mut curl = std::process::Command::new("curl");
+        curl.current_dir(lab.folder().join("pki")).input(&body);
+        curl.args(
+            "-s --http1.1 --noproxy * --cacert ca.crt --cert admin.crt --key admin.key -o /dev/null -w %{http_code}"
+                .split(' '),
+        );
+        curl.args(["-H", &format!("Content-Type: application/{media}"), "-X", method, "--data-binary", "@-"]);
+        assert_eq!(curl.arg(format!("{url}{}", if method == "POST" { "" } else { "/a" })).succeeds(), code, "{media}");
+    }
+    assert_eq!(lab.pids(), before);
+}
