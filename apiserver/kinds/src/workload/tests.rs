@@ -62,7 +62,7 @@ fn a_new_object_is_judged_field_by_field() {
         (
             "Pod",
             pod("", "volumes: [{name: v, hostPath: {path: /}, emptyDir: {}}]"),
-            "spec.volumes[0].emptyDir Forbidden",
+            "spec.volumes[0].hostPath Forbidden",
         ),
         ("Pod", pod("", "tolerations: [{value: x}]"), "spec.tolerations[0].operator Invalid"),
         ("Pod", pod("", "dnsPolicy: None"), "spec.dnsConfig Required"),

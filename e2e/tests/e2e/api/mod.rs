@@ -17,6 +17,15 @@ fn kubectl(lab: &Lab, words: &str) -> std::process::Command {
     lab.kubectl(&words.split(' ').collect::<Vec<_>>())
 }
 
+/// curl as the administrator, in a lab without nodes.
+fn curl(lab: &Lab, path: &str) -> std::process::Command {
+    let mut curl = std::process::Command::new("curl");
+    curl.current_dir(lab.folder().join("pki"))
+        .args("-s --noproxy * --cacert ca.crt --cert admin.crt --key admin.key".split(' '));
+    curl.arg(format!("https://{}{path}", text(&lab.status("apiserver-1").unwrap()["address"])));
+    curl
+}
+
 /// The JSON documents that a path answers with: one, unless it is a watch.
 #[track_caller]
 fn raw(lab: &Lab, path: &str) -> Vec<Value> {

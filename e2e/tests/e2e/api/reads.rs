@@ -1,7 +1,7 @@
 use keelson_e2e::{Lab, Run};
 use serde_json::Value;
 
-use super::{CONFIG_MAPS, kubectl, raw, text};
+use super::{CONFIG_MAPS, curl, kubectl, raw, text};
 
 fn create(lab: &Lab, name: &str) {
     lab.apply(&format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, labels: {{set: a}}}}}}"));
@@ -62,4 +62,16 @@ fn the_api_describes_itself() {
     }
     let table = kubectl(&lab, "get namespace default").succeeds();
     assert_eq!(table.split_whitespace().take(5).collect::<Vec<_>>(), ["NAME", "STATUS", "AGE", "default", "Active"]);
+}
+
+#[test]
+fn a_long_answer_is_compressed_for_a_client_that_takes_it() {
+    let lab = Lab::without_nodes();
+    let long = serde_json::json!({"metadata": {"name": "long"}, "data": {"a": "x".repeat(500_000)}});
+    lab.kubectl(&["create", "--raw", CONFIG_MAPS, "-f", "-"]).input(&long.to_string()).succeeds();
+    let path = format!("{CONFIG_MAPS}?fieldSelector=metadata.name=long");
+    let answer = curl(&lab, &path).args(["--compressed", "-w", "%{size_download}"]).succeeds();
+    let (list, sent) = answer.rsplit_once('\n').unwrap();
+    assert_eq!(serde_json::from_str::<Value>(list).unwrap()["items"][0]["data"], long["data"]);
+    assert!(sent.parse::<u32>().unwrap() < 50_000, "{sent}");
 }

@@ -1,7 +1,7 @@
 use keelson_e2e::{Lab, Run, eventually};
 use serde_json::json;
 
-use super::{CONFIG_MAPS, kubectl};
+use super::{CONFIG_MAPS, curl, kubectl};
 
 fn config(data: &str) -> String {
     format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{{data}}}}}")
@@ -119,10 +119,7 @@ fn an_eviction_spends_the_budget() {
 #[test]
 fn input_past_a_limit_is_refused_and_the_server_lives_on() {
     let lab = Lab::without_nodes();
-    let (before, url) = (
-        lab.pids(),
-        format!("https://{}{CONFIG_MAPS}", lab.status("apiserver-1").unwrap()["address"].as_str().unwrap()),
-    );
+    let before = lab.pids();
     kubectl(&lab, "create configmap a").succeeds();
     let aliases =
         (1..12).map(|n| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(9))).collect::<String>();
@@ -137,14 +134,10 @@ fn input_past_a_limit_is_refused_and_the_server_lives_on() {
             "413",
         ),
     ] {
-        let mut curl = std::process::Command::new("curl");
-        curl.current_dir(lab.folder().join("pki")).input(&body);
-        curl.args(
-            "-s --http1.1 --noproxy * --cacert ca.crt --cert admin.crt --key admin.key -o /dev/null -w %{http_code}"
-                .split(' '),
-        );
+        let mut curl = curl(&lab, &format!("{CONFIG_MAPS}{}", if method == "POST" { "" } else { "/a" }));
+        curl.input(&body).args(["--http1.1", "-o", "/dev/null", "-w", "%{http_code}"]);
         curl.args(["-H", &format!("Content-Type: application/{media}"), "-X", method, "--data-binary", "@-"]);
-        assert_eq!(curl.arg(format!("{url}{}", if method == "POST" { "" } else { "/a" })).succeeds(), code, "{media}");
+        assert_eq!(curl.succeeds(), code, "{media}");
     }
     assert_eq!(lab.pids(), before);
 }
