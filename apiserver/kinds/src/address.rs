@@ -23,6 +23,10 @@ pub fn parse_cidr(text: &str) -> Option<IpNet> {
     }
 }
 
+pub fn family_of(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "IPv4" } else { "IPv6" }
+}
+
 fn as_written(text: &str) -> Option<IpAddr> {
     let Some((groups, last)) = text.rsplit_once(':') else { return dotted(text).map(IpAddr::V4) };
     let unpadded = |group: &str| {

@@ -13,7 +13,7 @@ use keelson_api::core::Service;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::networking::{IPAddress, IPAddressSpec, ParentReference, ServiceCIDR};
 use keelson_api::{Object, Time};
-use keelson_kinds::address::parse_ip;
+use keelson_kinds::address::{family_of, parse_ip};
 use keelson_kinds::service::{self, Pool};
 use keelson_kinds::{Fault, Part, downcast, downcast_mut};
 
@@ -26,10 +26,6 @@ use ports::Ports;
 
 pub const MANAGED_BY: (&str, &str) = ("ipaddress.kubernetes.io/managed-by", "ipallocator.k8s.io");
 
-pub fn family_of(address: IpAddr) -> &'static str {
-    if address.is_ipv4() { "IPv4" } else { "IPv6" }
-}
-
 /// Chooses for a Service what seems to be free. Any other object stays as it is.
 pub async fn assign(
     server: &Server,
@@ -40,8 +36,7 @@ pub async fn assign(
     let Some(new) = downcast_mut::<Service>(object).filter(|_| part == Part::Main) else { return Ok(Vec::new()) };
     // An address that was just given back, and a range that was just added, can be asked for.
     server.cache.catch_up(&server.store).await?;
-    let ports =
-        if ["NodePort", "LoadBalancer"].contains(&&*new.spec.r#type) { Some(Ports::read(server).await?) } else { None };
+    let ports = if service::is_on_nodes(&new.spec) { Some(Ports::read(server).await?) } else { None };
     let families: Vec<_> =
         server.services.service_cluster_ip_range.iter().map(|range| family_of(range.addr())).collect();
     let addresses = server.cache.of::<IPAddress>();

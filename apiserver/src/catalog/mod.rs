@@ -113,10 +113,13 @@ impl Route {
 }
 
 pub async fn route(server: &Server, access: &Access) -> Result<Route> {
-    let name = match access.path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
-        ["apis", group, version] | ["openapi", "v3", "apis", group, version] => (group, version),
-        _ if access.resource.is_empty() => return Ok(Route::Path),
-        _ => (&*access.group, &*access.version),
+    let name = if access.resource.is_empty() {
+        match access.path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
+            ["apis", group, version] | ["openapi", "v3", "apis", group, version] => (group, version),
+            _ => return Ok(Route::Path),
+        }
+    } else {
+        (&*access.group, &*access.version)
     };
     if let Some(api) = server.catalog.built_in(name) {
         return within(api, access).unwrap_or_else(|| Err(Error::no_such_path()));

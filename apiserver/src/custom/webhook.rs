@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use http::header::CONTENT_TYPE;
 use http::{Request, Uri};
 use keelson_api::apiextensions::{ConversionRequest, ConversionReview, WebhookConversion};
-use keelson_api::{IntOrString, Message, RawJson, wire};
+use keelson_api::{Message, RawJson, wire};
 use keelson_custom::Custom;
 use keelson_kinds::{At, metadata};
 
-use crate::outgoing::{Peer, Trust, service_address};
+use crate::outgoing::{Peer, Trust};
 use crate::server::Server;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -42,14 +42,8 @@ async fn ask(server: &Server, hook: &WebhookConversion, review: &ConversionRevie
     let trust = Trust::of_bundle(&config.ca_bundle.0);
     let (peer, url): (_, Uri) = match &config.service {
         Some(service) => {
-            let address = service_address(
-                &server.cache,
-                &service.namespace,
-                &service.name,
-                &IntOrString::Int(service.port.unwrap_or(443)),
-            )?;
-            let url = format!("https://{address}{}", service.path.as_deref().unwrap_or_default());
-            (Peer::service(&service.namespace, &service.name, trust), url.parse()?)
+            let (peer, root) = Peer::service(&server.cache, &service.namespace, &service.name, service.port, trust)?;
+            (peer, format!("{root}{}", service.path.as_deref().unwrap_or_default()).parse()?)
         }
         None => (Peer::at_url(trust), config.url.as_deref().unwrap_or_default().parse()?),
     };

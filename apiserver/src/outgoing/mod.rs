@@ -15,12 +15,15 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilde
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use keelson_api::IntOrString;
 use keelson_pki::{KeyPair, Pem, Protocol, client_config, public_client_config, unverified_client_config};
 use parking_lot::Mutex;
 
 pub use address::{Unreachable, agent_address, host_and_port, service_address};
 pub use relay::relay;
 pub use remote::Remote;
+
+use crate::cache::Cache;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// Below the time after which our own servers close a quiet connection.
@@ -57,8 +60,19 @@ impl Peer {
         Self { trust, name: None, vouches: false }
     }
 
-    pub fn service(namespace: &str, name: &str, trust: Trust) -> Self {
-        Self { trust, name: Some(format!("{name}.{namespace}.svc")), vouches: false }
+    /// A webhook or an aggregated API behind a Service, and the URL that its paths start from.
+    pub fn service(
+        cache: &Cache,
+        namespace: &str,
+        name: &str,
+        port: Option<i32>,
+        trust: Trust,
+    ) -> Result<(Self, String), Unreachable> {
+        let address = service_address(cache, namespace, name, &IntOrString::Int(port.unwrap_or(443)))?;
+        Ok((
+            Self { trust, name: Some(format!("{name}.{namespace}.svc")), vouches: false },
+            format!("https://{address}"),
+        ))
     }
 }
 

@@ -7,14 +7,14 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use keelson_api::Message;
 use keelson_api::apiregistration::{APIService, APIServiceSpec};
 use keelson_api::authentication::UserInfo;
 use keelson_api::meta::{APIResource, APIResourceList};
-use keelson_api::{IntOrString, Message};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Peer, Trust, Unreachable, relay, service_address};
+use super::{Peer, Trust, Unreachable, relay};
 use crate::auth::{self, MASTERS};
 use crate::http::Call;
 use crate::server::Server;
@@ -48,18 +48,10 @@ impl Remote {
 
     fn locate(&self, server: &Server, path: &str) -> Result<(Peer, String), Unreachable> {
         let service = self.spec.service.as_deref().cloned().unwrap_or_default();
-        let address = service_address(
-            &server.cache,
-            &service.namespace,
-            &service.name,
-            &IntOrString::Int(service.port.unwrap_or(443)),
-        )?;
         let trust =
             if self.spec.insecure_skip_tls_verify { Trust::Anyone } else { Trust::of_bundle(&self.spec.ca_bundle.0) };
-        Ok((
-            Peer { vouches: true, ..Peer::service(&service.namespace, &service.name, trust) },
-            format!("https://{address}{path}"),
-        ))
+        let (peer, root) = Peer::service(&server.cache, &service.namespace, &service.name, service.port, trust)?;
+        Ok((Peer { vouches: true, ..peer }, format!("{root}{path}")))
     }
 
     pub async fn relay(&self, call: &Call, request: Request) -> Result<Response> {

@@ -7,10 +7,10 @@ use keelson_api::core::{Endpoints, Service};
 use keelson_api::discovery::EndpointSlice;
 use keelson_api::networking::ServiceCIDR;
 use keelson_api::{Message, Resource, Time, wire};
+use keelson_kinds::address::family_of;
 use keelson_proto_etcd::etcdserverpb::RangeRequest;
 use serde_json::{Value, json};
 
-use crate::allocation::family_of;
 use crate::rest::amend;
 use crate::server::Server;
 use crate::status::{Error, Result};

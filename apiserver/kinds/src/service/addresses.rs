@@ -4,9 +4,8 @@ use std::collections::HashSet;
 
 use keelson_api::core::ServiceSpec;
 
-use super::pool::{Pool, family_of};
-use super::{is_alias, is_headless};
-use crate::address::{lenient_ip, parse_ip};
+use super::{Pool, is_alias, is_headless};
+use crate::address::{family_of, lenient_ip, parse_ip};
 use crate::{At, Problem, or};
 
 const FAMILIES: [&str; 2] = ["IPv4", "IPv6"];

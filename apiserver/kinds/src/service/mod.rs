@@ -49,7 +49,7 @@ fn is_headless(spec: &ServiceSpec) -> bool {
     spec.cluster_ips == ["None"]
 }
 
-fn is_on_nodes(spec: &ServiceSpec) -> bool {
+pub fn is_on_nodes(spec: &ServiceSpec) -> bool {
     spec.r#type == "NodePort" || is_balancer(spec)
 }
 

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
+use crate::address::family_of;
+
 pub struct Pool<'a> {
     /// `IPv4`, `IPv6` or both. The first is the cluster's default.
     pub families: &'a [&'a str],
@@ -14,10 +16,6 @@ pub struct Pool<'a> {
     pub is_port_taken: &'a dyn Fn(u16) -> bool,
     /// Where the search begins, so that two servers seldom choose alike.
     pub luck: u64,
-}
-
-pub(super) fn family_of(address: IpAddr) -> &'static str {
-    if address.is_ipv4() { "IPv4" } else { "IPv6" }
 }
 
 /// Without the network's own address, and IPv4's broadcast address.

@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::timeout;
 
 use self::zone::Record;
-use super::proxy::Endpoints;
+use super::proxy::{Endpoints, SERVICE_LABEL};
 use crate::agent::{Agent, persist};
 use crate::config::dns::parse_resolv_conf;
 
@@ -139,9 +139,8 @@ impl Server<'_> {
         let within = name.strip_suffix(domain).filter(|within| within.is_empty() || within.ends_with('.'))?;
         let find = |namespace: &str, name: &str| {
             let service = self.endpoints.services.get(&Key::new(namespace, name))?;
-            let is_own = |slice: &Arc<EndpointSlice>| {
-                slice.metadata.labels.get("kubernetes.io/service-name").is_some_and(|of| of == name)
-            };
+            let is_own =
+                |slice: &Arc<EndpointSlice>| slice.metadata.labels.get(SERVICE_LABEL).is_some_and(|of| of == name);
             Some((service, self.endpoints.slices.in_namespace(namespace).into_iter().filter(is_own).collect()))
         };
         Some(zone::records(&within.split_terminator('.').collect::<Vec<_>>(), domain, &find))

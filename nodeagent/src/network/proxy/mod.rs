@@ -22,6 +22,8 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+pub use self::ports::SERVICE_LABEL;
+
 use self::change::TABLE;
 use self::flows::Destinations;
 use self::rules::{Rules, Site};

@@ -9,7 +9,7 @@ use ipnet::Ipv4Net;
 use keelson_api::core::{Service, ServicePort};
 use keelson_api::discovery::{Endpoint, EndpointSlice};
 
-const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 /// Leaves a Service to other software.
 const OTHER_PROXY_LABEL: &str = "service.kubernetes.io/service-proxy-name";
 const DEFAULT_AFFINITY_SECONDS: i32 = 3 * 60 * 60;
