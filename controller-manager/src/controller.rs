@@ -6,14 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
+use keelson_api::Resource;
 use keelson_api::core::Pod;
 use keelson_client::{Caches, Client, Index, Key, Queue, Subscription};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use tracing::Instrument;
 
+use crate::clock::Clock;
 use crate::inventory::Inventory;
+use crate::writer::Writer;
+
+/// The most requests that one key has under way.
+pub const MAX_BATCH: usize = 32;
 
 /// On success, how soon to look at the key again even if nothing changes.
 pub type Outcome = anyhow::Result<Option<Duration>>;
@@ -25,9 +31,18 @@ pub struct Context {
     pub client: Client,
     pub caches: Caches,
     pub inventory: Inventory,
+    pub now: Clock,
 }
 
 impl Context {
+    pub fn new(client: Client, now: Clock) -> Self {
+        Self { caches: Caches::new(client.clone()), inventory: Inventory::start(&client), client, now }
+    }
+
+    pub fn writer<K: Resource>(&self, client: &Client) -> Writer<K> {
+        Writer { cache: self.caches.of(), api: client.api() }
+    }
+
     pub fn acting_as(&self, service_account: &str) -> Client {
         self.client.as_service_account(Key::new("kube-system", service_account))
     }
@@ -57,7 +72,7 @@ pub trait Controller: Send + Sync + 'static {
 }
 
 /// A controller of any type.
-pub trait Runnable {
+pub trait Runnable: Send + Sync {
     /// Works until it is dropped.
     fn run(self: Arc<Self>, reconciles: Reconciles) -> BoxFuture<'static, ()>;
 }
@@ -89,4 +104,16 @@ pub fn unless_namespace_ends<T>(outcome: keelson_client::Result<T>) -> keelson_c
         Err(error) if error.is_namespace_terminating() || error.is_not_found() => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Does `work` for every item, a batch at a time, and gives the first failure. One failure spares no other item.
+pub async fn for_all<'a, T, F>(items: &'a [T], work: impl Fn(&'a T) -> F) -> keelson_client::Result<()>
+where
+    F: Future<Output = keelson_client::Result<()>>,
+{
+    let mut outcome = Ok(());
+    for batch in items.chunks(MAX_BATCH) {
+        outcome = join_all(batch.iter().map(&work)).await.into_iter().fold(outcome, Result::and);
+    }
+    outcome
 }

@@ -66,12 +66,16 @@ impl Inventory {
         self.0.borrow().clone()
     }
 
-    /// Calls `handler` for each change until this is dropped. When the kinds change, all objects are added anew.
-    pub async fn follow(&self, handler: impl Fn(&GroupKind, &Change<Metadata>) + Clone + Send + 'static) {
+    /// Calls `handler` for each change of a wanted kind. When the kinds change, all objects are added anew.
+    pub async fn follow(
+        &self,
+        wanted: fn(&GroupKind) -> bool,
+        handler: impl Fn(&GroupKind, &Change<Metadata>) + Clone + Send + 'static,
+    ) {
         let mut kinds = self.0.clone();
         loop {
             let current = kinds.borrow_and_update().clone();
-            let _subscriptions = subscribe(&current, |_| true, handler.clone());
+            let _subscriptions = subscribe(&current, wanted, handler.clone());
             if kinds.changed().await.is_err() {
                 return;
             }

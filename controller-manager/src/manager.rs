@@ -1,19 +1,27 @@
-//! Builds the controllers, and runs them while this process leads.
+//! The list of controllers, and a term in which they run.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use keelson_api::apps::ReplicaSet;
+use keelson_api::Time;
+use keelson_api::apps::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use keelson_api::core::{PersistentVolume, PersistentVolumeClaim, ReplicationController};
 use keelson_api::storage::VolumeAttributesClass;
-use keelson_client::{Caches, Election, Key};
+use keelson_client::Client;
 use keelson_process::Process;
 use tokio::task::JoinSet;
 
 use crate::aggregation::Aggregation;
+use crate::config_rollout::ConfigRollout;
 use crate::controller::{Context, Reconciles, Runnable};
+use crate::cron_job::CronJobs;
+use crate::daemon_set::DaemonSets;
 use crate::deployment::Deployments;
+use crate::disruption::{Budgets, StaleDisruptions};
+use crate::ended_pods::EndedPods;
+use crate::endpoints::{Mirrors, OlderEndpoints, Slices};
 use crate::garbage::GarbageCollector;
-use crate::inventory::Inventory;
+use crate::job::{JobExpiry, JobLeftovers, Jobs};
 use crate::namespace::Namespaces;
 use crate::node_lifecycle::NodeLifecycle;
 use crate::node_taints::NodeTaints;
@@ -23,57 +31,73 @@ use crate::protection::Protection;
 use crate::replica_set::ReplicaSets;
 use crate::root_ca::RootCa;
 use crate::service_account::DefaultAccounts;
+use crate::stateful_set::StatefulSets;
 use crate::taint_eviction::TaintEviction;
-use crate::{Args, PROGRAM};
 
-const DEFAULT_PORT: u16 = 10257;
-const LEASE: &str = "kube-controller-manager";
-
-fn controllers(args: &Args, context: &Context, process: &Process) -> anyhow::Result<Vec<Arc<dyn Runnable>>> {
-    let mut all: Vec<Arc<dyn Runnable>> = vec![
-        Arc::new(Deployments::new(context)),
-        Arc::new(ReplicaSets::<ReplicaSet>::new(context)),
-        Arc::new(ReplicaSets::<ReplicationController>::new(context)),
-        Arc::new(GarbageCollector::new(context)),
-        Arc::new(Namespaces::new(context)),
-        Arc::new(DefaultAccounts::new(context)),
-        Arc::new(RootCa::new(context, &args.root_ca_file)?),
-        Arc::new(NodeLifecycle::new(context, process)),
-        Arc::new(PodCollector::new(context)),
-        Arc::new(NodeTaints::new(context)),
-        Arc::new(TaintEviction::new(context)),
-        Arc::new(Aggregation::new(context)),
-        Arc::new(Protection::<PersistentVolume>::new(context)),
-        Arc::new(Protection::<PersistentVolumeClaim>::new(context)),
-        Arc::new(Protection::<VolumeAttributesClass>::new(context)),
-    ];
-    if let Some(range) = args.cluster_cidr {
-        all.push(Arc::new(PodRanges::new(context, Pool::new(range, args.node_cidr_mask_size)?)));
-    }
-    Ok(all)
+/// Controllers and the caches that they share. The caches fill from the start, and the controllers wait for a term.
+pub struct Manager {
+    context: Context,
+    controllers: Vec<Arc<dyn Runnable>>,
+    pub(crate) reconciles: Reconciles,
 }
 
-pub async fn run(args: &Args, process: Process) -> anyhow::Result<()> {
-    let election =
-        Election::new(&process, args.client.client(PROGRAM)?, Key::new("kube-system", LEASE), &args.election);
-    let client = election.client();
-    let context = Context { caches: Caches::new(client.clone()), inventory: Inventory::start(&client), client };
-    let controllers = controllers(args, &context, &process)?;
-    let listener = args.serving.bind(DEFAULT_PORT).await?;
+impl Manager {
+    /// The controllers that need nothing but an API server and the time, and so can run against simulated ones.
+    pub fn for_workloads(client: Client, now: fn() -> Time, ended_pods_kept: usize) -> Self {
+        let context = Context::new(client, now);
+        let controllers: Vec<Arc<dyn Runnable>> = vec![
+            Arc::new(Deployments::new(&context)),
+            Arc::new(ReplicaSets::<ReplicaSet>::new(&context)),
+            Arc::new(ReplicaSets::<ReplicationController>::new(&context)),
+            Arc::new(StatefulSets::new(&context)),
+            Arc::new(DaemonSets::new(&context)),
+            Arc::new(Jobs::new(&context)),
+            Arc::new(JobLeftovers::new(&context)),
+            Arc::new(JobExpiry::new(&context)),
+            Arc::new(CronJobs::new(&context)),
+            Arc::new(ConfigRollout::<Deployment>::new(&context)),
+            Arc::new(ConfigRollout::<StatefulSet>::new(&context)),
+            Arc::new(ConfigRollout::<DaemonSet>::new(&context)),
+            Arc::new(Budgets::new(&context)),
+            Arc::new(StaleDisruptions::new(&context)),
+            Arc::new(EndedPods::new(&context, ended_pods_kept)),
+            Arc::new(GarbageCollector::new(&context)),
+            Arc::new(Slices::new(&context)),
+            Arc::new(Mirrors::new(&context)),
+            Arc::new(OlderEndpoints::new(&context)),
+        ];
+        Self { context, controllers, reconciles: Reconciles::default() }
+    }
 
-    let reconciles = process.register("controller_reconciles", "Reconciliations of one key", Reconciles::default());
-    let lead = async || {
+    /// Adds those that look after namespaces, nodes, roles and volumes.
+    pub(crate) fn add_cluster(&mut self, process: &Process, root_ca: &Path, pool: Option<Pool>) -> anyhow::Result<()> {
+        let context = &self.context;
+        self.controllers.extend::<Vec<Arc<dyn Runnable>>>(vec![
+            Arc::new(Namespaces::new(context)),
+            Arc::new(DefaultAccounts::new(context)),
+            Arc::new(RootCa::new(context, root_ca)?),
+            Arc::new(NodeLifecycle::new(context, process)),
+            Arc::new(PodCollector::new(context)),
+            Arc::new(NodeTaints::new(context)),
+            Arc::new(TaintEviction::new(context)),
+            Arc::new(Aggregation::new(context)),
+            Arc::new(Protection::<PersistentVolume>::new(context)),
+            Arc::new(Protection::<PersistentVolumeClaim>::new(context)),
+            Arc::new(Protection::<VolumeAttributesClass>::new(context)),
+        ]);
+        self.controllers.extend(pool.map(|pool| Arc::new(PodRanges::new(context, pool)) as _));
+        Ok(())
+    }
+
+    pub(crate) async fn synced(&self) {
+        self.context.caches.synced().await;
+    }
+
+    /// Runs the controllers until it is dropped.
+    pub async fn lead(&self) {
         // What the last leader made must count, or we would make it again.
-        context.caches.catch_up().await;
-        let running: JoinSet<()> =
-            controllers.iter().map(|controller| controller.clone().run(reconciles.clone())).collect();
-        running.join_all().await;
-    };
-    let control = async {
-        process.shutdown().run_until_cancelled(context.caches.synced()).await;
-        process.set_ready(true);
-        election.run(&lead).await;
-    };
-    tokio::join!(listener.serve(process.routes(), process.shutdown()), control);
-    Ok(())
+        self.context.caches.catch_up().await;
+        let run = |controller: &Arc<dyn Runnable>| controller.clone().run(self.reconciles.clone());
+        self.controllers.iter().map(run).collect::<JoinSet<()>>().join_all().await;
+    }
 }

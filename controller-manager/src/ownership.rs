@@ -4,15 +4,31 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use keelson_api::apps::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use keelson_api::batch::Job;
 use keelson_api::meta::{LabelSelector, ObjectMeta};
 use keelson_api::{Message, Resource, Selector};
-use keelson_client::{Api, Cache, Index, Key, Patch, Queue, ResultExt, Subscription};
+use keelson_client::{Api, Cache, Index, Key, Patch, Queue, Subscription};
 use serde_json::json;
+
+use crate::writer::Writer;
 
 /// A workload whose selector says what it controls.
 pub trait Owner: Resource {
     fn selector(&self) -> Option<Cow<'_, LabelSelector>>;
 }
+
+macro_rules! owners {
+    ($($kind:ty),*) => {$(
+        impl Owner for $kind {
+            fn selector(&self) -> Option<Cow<'_, LabelSelector>> {
+                self.spec.selector.as_deref().map(Cow::Borrowed)
+            }
+        }
+    )*};
+}
+
+owners!(DaemonSet, Deployment, Job, ReplicaSet, StatefulSet);
 
 /// The key of the controller of an object, if that is an `O`.
 pub fn controller_key<O: Resource>(metadata: &ObjectMeta) -> Option<Key> {
@@ -21,8 +37,9 @@ pub fn controller_key<O: Resource>(metadata: &ObjectMeta) -> Option<Key> {
 }
 
 /// The objects of one kind, by their controller.
+#[derive(Clone)]
 pub struct Dependents<D> {
-    pub cache: Cache<D>,
+    pub all: Writer<D>,
     by_controller: Index<D>,
 }
 
@@ -51,12 +68,12 @@ fn place(namespace: &str, controller_uid: &str) -> String {
 }
 
 impl<D: Resource> Dependents<D> {
-    pub fn new(cache: Cache<D>) -> Self {
-        let by_controller = cache.index("controller", |object| {
+    pub fn new(all: Writer<D>) -> Self {
+        let by_controller = all.cache.index("controller", |object| {
             let metadata = object.metadata();
             vec![place(&metadata.namespace, metadata.controller().map_or("", |controller| &controller.uid))]
         });
-        Self { cache, by_controller }
+        Self { all, by_controller }
     }
 
     pub fn of(&self, owner: &ObjectMeta) -> Vec<Arc<D>> {
@@ -66,7 +83,7 @@ impl<D: Resource> Dependents<D> {
     /// A change wakes the object's controller, or all who might adopt it.
     pub fn feed<O: Owner>(&self, queue: &Queue<Key>, owners: &Cache<O>) -> Subscription {
         let owners = owners.clone();
-        self.cache.feed(queue, move |object| {
+        self.all.cache.feed(queue, move |object| {
             let metadata = object.metadata();
             if metadata.controller().is_some() {
                 return Vec::from_iter(controller_key::<O>(metadata));
@@ -88,8 +105,7 @@ impl<D: Resource> Dependents<D> {
         &self,
         owner: &O,
         owners: &Api<O>,
-        api: &Api<D>,
-        wanted: fn(&D) -> bool,
+        wanted: impl Fn(&D) -> bool + Send + Sync,
     ) -> anyhow::Result<Vec<Arc<D>>> {
         let metadata = owner.metadata();
         let selector = Selector::try_from(&*owner.selector().context("it has no selector")?)?;
@@ -113,8 +129,7 @@ impl<D: Resource> Dependents<D> {
                 confirmed = true;
             }
             let patch = json!({"metadata": {"uid": object.metadata().uid, "ownerReferences": [reference]}});
-            let patched =
-                self.cache.settle(api.patch(&Key::of(&*object), &Patch::Strategic(patch)).await).await.optional()?;
+            let patched = self.all.patch(&object, &Patch::Strategic(patch)).await?;
             kept.extend(patched.filter(|_| verdict == Claim::Adopt).map(Arc::new));
         }
         Ok(kept)

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
 use keelson_api::core::{Node, Pod, PodCondition};
 use keelson_api::meta::DeleteOptions;
 use keelson_api::{Message, Time};
@@ -11,12 +10,11 @@ use keelson_client::{Api, Cache, Change, Index, Key, Patch, Queue, Result, Resul
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::controller::{Context, Controller, Outcome};
+use crate::controller::{Context, Controller, Outcome, for_all};
 
 /// A Node that is deleted and registered again within this time keeps its pods.
 const QUARANTINE: Duration = Duration::from_secs(40);
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
-const MAX_BATCH: usize = 32;
 
 /// Whether somebody vouches that the machine is off, and nothing says otherwise.
 fn is_out_of_service(node: &Node) -> bool {
@@ -78,11 +76,7 @@ impl Controller for PodCollector {
             }
         }
         let why = if node.is_some() { "is out of service" } else { "no longer exists" };
-        for batch in pods.chunks(MAX_BATCH) {
-            for outcome in join_all(batch.iter().map(|pod| self.collect(pod, why))).await {
-                outcome.optional()?;
-            }
-        }
+        for_all(&pods, |pod| async { self.collect(pod, why).await.optional().map(drop) }).await?;
         Ok(None)
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod address;
 mod cluster;
+pub mod deletion;
 mod device;
 mod faults;
 mod kind;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use keelson_api::fence::Term;
 use keelson_api::meta::ManagedFieldsEntry;
 use keelson_api::{Object, protobuf};
-
-use keelson_kinds::Kind;
+use keelson_kinds::{Kind, deletion};
 
 use super::Source;
 use super::fence::Fence;
@@ -41,11 +40,8 @@ pub enum Plan {
 }
 
 impl Plan {
-    /// An object whose deletion is due goes with its last finalizer.
     pub fn settled(kind: &dyn Kind, object: Box<dyn Object>) -> Self {
-        let metadata = object.metadata();
-        let is_due = metadata.is_deleting() && metadata.deletion_grace_period_seconds.unwrap_or(0) == 0;
-        if is_due && !kind.is_held(&*object) { Self::Remove(object) } else { Self::Put(object) }
+        if deletion::is_over(kind, &*object) { Self::Remove(object) } else { Self::Put(object) }
     }
 }
 

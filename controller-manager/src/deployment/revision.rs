@@ -1,19 +1,22 @@
 //! Which ReplicaSet is which version of a template. The labels and annotations are upstream's, which kubectl's
 //! `rollout history` and `rollout undo` read.
 
+use keelson_api::Resource;
 use keelson_api::apps::{Deployment, ReplicaSet, ReplicaSetSpec};
 use keelson_api::meta::ObjectMeta;
-use keelson_api::{Message, Resource};
 
 use super::sizes::{DESIRED_REPLICAS, MAX_REPLICAS};
+use crate::config_rollout::SEEN;
+use crate::history::hash;
+use crate::pods::name_prefix;
 
 const HASH_LABEL: &str = "pod-template-hash";
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
 const HISTORY: &str = "deployment.kubernetes.io/revision-history";
 /// Beyond this many earlier numbers of one ReplicaSet, the oldest are forgotten.
 const MAX_HISTORY: usize = 100;
-const NOT_INHERITED: [&str; 5] =
-    [REVISION, HISTORY, DESIRED_REPLICAS, MAX_REPLICAS, "kubectl.kubernetes.io/last-applied-configuration"];
+const NOT_INHERITED: [&str; 6] =
+    [REVISION, HISTORY, DESIRED_REPLICAS, MAX_REPLICAS, SEEN, "kubectl.kubernetes.io/last-applied-configuration"];
 
 pub fn number(set: &ReplicaSet) -> i64 {
     set.metadata.annotations.get(REVISION).and_then(|number| number.parse().ok()).unwrap_or(0)
@@ -39,23 +42,13 @@ pub fn is_collision(deployment: &Deployment, existing: &ReplicaSet) -> bool {
     out_of_reach || !has_template(deployment, existing)
 }
 
-/// Ten letters and digits that spell no word: FNV-1a of the template and the number of collisions so far.
-fn hash(deployment: &Deployment) -> String {
-    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let collisions = deployment.status.collision_count.unwrap_or(0).to_le_bytes();
-    let bytes = deployment.spec.template.to_json().into_iter().chain(collisions);
-    let sum = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |sum, byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    let base = ALPHABET.len() as u64;
-    (0..10).map(|place| char::from(ALPHABET[(sum / base.pow(place) % base) as usize])).collect()
-}
-
 /// It has no replicas yet.
 pub fn new_set(deployment: &Deployment, revision: i64) -> ReplicaSet {
-    let hash = hash(deployment);
+    let hash = hash(&deployment.spec.template, deployment.status.collision_count);
     let (mut template, mut selector) = (deployment.spec.template.clone(), deployment.spec.selector.clone());
     template.metadata.labels.insert(HASH_LABEL.to_owned(), hash.clone());
     selector.get_or_insert_default().match_labels.insert(HASH_LABEL.to_owned(), hash.clone());
-    let name = format!("{:.242}-{hash}", deployment.metadata.name).replace(".-", "-");
+    let name = name_prefix(&deployment.metadata.name, 242) + &hash;
     let metadata = ObjectMeta {
         labels: template.metadata.labels.clone(),
         owner_references: vec![deployment.controller_reference()],

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use keelson_api::IntOrString;
 use keelson_api::apps::{Deployment, ReplicaSet};
 
 use super::plan::Sets;
@@ -25,14 +24,10 @@ impl Bounds {
         let Some(rolling) = deployment.spec.strategy.rolling_update.as_ref().filter(|_| replicas > 0) else {
             return Self { replicas, max_total: replicas, min_available: replicas };
         };
-        let pods = |amount: &Option<IntOrString>, rounding: i64| match amount {
-            Some(IntOrString::Int(count)) => *count,
-            Some(share) => narrow((i64::from(replicas) * i64::from(share.percent().unwrap_or(0)) + rounding) / 100),
-            None => 0,
-        };
-        let surge = pods(&rolling.max_surge, 99);
+        let surge = rolling.max_surge.as_ref().map_or(0, |surge| surge.at_least_of(replicas));
         // With neither, no rollout could take its first step.
-        let unavailable = pods(&rolling.max_unavailable, 0).max((surge == 0).into());
+        let unavailable =
+            rolling.max_unavailable.as_ref().map_or(0, |most| most.at_most_of(replicas)).max((surge == 0).into());
         Self { replicas, max_total: replicas.saturating_add(surge), min_available: (replicas - unavailable).max(0) }
     }
 

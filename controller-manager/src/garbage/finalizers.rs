@@ -8,10 +8,8 @@ use keelson_client::{Query, Result};
 
 use super::plan::{FOREGROUND, ORPHAN, blocks};
 use super::{Found, GarbageCollector, dependents};
+use crate::controller::{MAX_BATCH, for_all};
 use crate::inventory::{Kind, Kinds};
-
-/// The most requests that one owner has under way.
-const MAX_BATCH: usize = 16;
 
 impl GarbageCollector {
     pub(super) async fn finalize(&self, kinds: &Kinds, found: &Found) -> anyhow::Result<()> {
@@ -19,10 +17,7 @@ impl GarbageCollector {
         let blocked =
             |dependents: Vec<Found>| dependents.iter().any(|found| blocks(&found.object.metadata, &owner.uid));
         let finished = if owner.has_finalizer(ORPHAN) {
-            for batch in self.live_dependents(kinds, owner).await?.chunks(MAX_BATCH) {
-                let outcomes = join_all(batch.iter().map(|dependent| self.release(dependent, owner))).await;
-                outcomes.into_iter().collect::<Result<()>>()?;
-            }
+            for_all(&self.live_dependents(kinds, owner).await?, |dependent| self.release(dependent, owner)).await?;
             ORPHAN
         } else if owner.has_finalizer(FOREGROUND)
             && !blocked(dependents(kinds, owner))

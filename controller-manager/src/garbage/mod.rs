@@ -66,7 +66,7 @@ impl Controller for GarbageCollector {
 
     async fn follow(&self, queue: &Queue<Item>) {
         let (inventory, queue) = (self.inventory.clone(), queue.clone());
-        self.inventory.follow(move |kind, change| enqueue(&queue, &inventory.kinds(), kind, change)).await;
+        self.inventory.follow(|_| true, move |kind, change| enqueue(&queue, &inventory.kinds(), kind, change)).await;
     }
 
     async fn reconcile(&self, item: &Item) -> Outcome {

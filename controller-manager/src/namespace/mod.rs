@@ -51,7 +51,7 @@ impl Controller for Namespaces {
                 queue.add_after(key, SWEEP_DELAY);
             }
         };
-        self.inventory.follow(on_change).await;
+        self.inventory.follow(|_| true, on_change).await;
     }
 
     async fn reconcile(&self, key: &Key) -> Outcome {

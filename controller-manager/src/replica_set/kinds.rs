@@ -17,12 +17,6 @@ pub trait Replicated: Owner {
     fn with_status(&self, status: ReplicaSetStatus) -> Self;
 }
 
-impl Owner for ReplicaSet {
-    fn selector(&self) -> Option<Cow<'_, LabelSelector>> {
-        self.spec.selector.as_deref().map(Cow::Borrowed)
-    }
-}
-
 impl Replicated for ReplicaSet {
     const CONTROLLER: &'static str = "replicaset";
     const ACCOUNT: &'static str = "replicaset-controller";

@@ -1,22 +1,17 @@
 //! How many pods to create, or which to delete.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_api::Time;
 use keelson_api::apps::ReplicaSet;
 use keelson_api::core::Pod;
-use keelson_api::meta::{ObjectMeta, OwnerReference};
 use keelson_client::Backoff;
 
-use super::status::{is_available, ready_since};
 use crate::clock::{remaining, seconds_between};
+use crate::pods::MAX_PER_ROUND;
+use crate::pods::state::{is_active, sort_least_useful_first};
 
-/// A larger change takes several rounds, so that status and other ReplicaSets get their turn.
-const MAX_PER_ROUND: usize = 500;
-const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// A node that refuses pods fails them as fast as they are made. Only those made in this many seconds count.
 const FAILURE_WINDOW: i64 = 600;
 const AFTER_FAILURES: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
@@ -28,10 +23,6 @@ pub enum Plan {
     Wait(Duration),
     Create(usize),
     Delete(Vec<Arc<Pod>>),
-}
-
-pub fn is_active(pod: &Pod) -> bool {
-    !pod.is_finished() && !pod.metadata.is_deleting()
 }
 
 pub fn plan(set: &ReplicaSet, pods: &[Arc<Pod>], now: Time) -> Plan {
@@ -56,44 +47,6 @@ fn pause_after_failures(pods: &[Arc<Pod>], replicas: usize, now: Time) -> Option
         failed.filter(|created| (0..FAILURE_WINDOW).contains(&seconds_between(*created, now))).collect();
     let rounds = Some(recent.len().saturating_sub(1) / replicas).filter(|rounds| *rounds > 0)?;
     remaining(*recent.iter().max()?, AFTER_FAILURES.after(rounds as u32).as_secs() as i64, now)
-}
-
-fn sort_least_useful_first(pods: &mut [Arc<Pod>], min_ready_seconds: i32, now: Time) {
-    // Ages that are within a factor of two count as equal, so the criteria after them get a say.
-    let age = |since: Option<Time>| since.and_then(|since| seconds_between(since, now).checked_ilog2());
-    let health = |pod: &Pod| {
-        let phase = ["Unknown", "Running"].iter().position(|phase| *phase == pod.status.phase);
-        let cost: i32 = pod.metadata.annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0);
-        (!pod.spec.node_name.is_empty(), phase, pod.is_ready(), is_available(pod, min_ready_seconds, now), cost)
-    };
-    let record = |pod: &Pod| {
-        let restarts = pod.status.container_statuses.iter().map(|container| container.restart_count).max();
-        (age(ready_since(pod)), Reverse(restarts), age(pod.metadata.creation_timestamp))
-    };
-    pods.sort_by_cached_key(|pod| (health(pod), record(pod)));
-
-    // A pod's crowding is the number of better pods on its node, so a large cut leaves the rest evenly spread.
-    let (mut on_node, mut crowding) = (HashMap::<String, usize>::new(), HashMap::new());
-    for pod in pods.iter().rev() {
-        let better = on_node.entry(pod.spec.node_name.clone()).or_default();
-        crowding.insert(pod.metadata.name.clone(), *better);
-        *better += 1;
-    }
-    pods.sort_by_cached_key(|pod| (health(pod), Reverse(crowding[&pod.metadata.name])));
-}
-
-pub fn new_pod(set: &ReplicaSet, owner: OwnerReference) -> Pod {
-    let template = set.spec.template.clone();
-    let metadata = ObjectMeta {
-        namespace: set.metadata.namespace.clone(),
-        generate_name: format!("{:.252}-", set.metadata.name).replace(".-", "-"),
-        labels: template.metadata.labels,
-        annotations: template.metadata.annotations,
-        finalizers: template.metadata.finalizers,
-        owner_references: vec![owner],
-        ..ObjectMeta::default()
-    };
-    Pod { metadata, spec: template.spec, ..Pod::default() }
 }
 
 #[cfg(test)]
@@ -140,7 +93,7 @@ mod tests {
     #[test]
     fn the_least_useful_pod_goes_first() {
         let pods = [
-            pod("dear", json!({"metadata": {"annotations": {DELETION_COST: "5"}}})),
+            pod("dear", json!({"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "5"}}})),
             pod("old", json!({})),
             pod("young", json!({"metadata": {"creationTimestamp": at(990).to_string()}})),
             pod("unready", json!({"status": {"conditions": null}})),

@@ -7,22 +7,9 @@ use keelson_api::Time;
 use keelson_api::apps::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus};
 use keelson_api::core::Pod;
 
-use super::plan::is_active;
-use crate::clock::remaining;
+use crate::pods::state::{is_active, is_available, ripens_in};
 
 const FAILURE: &str = "ReplicaFailure";
-
-pub fn ready_since(pod: &Pod) -> Option<Time> {
-    pod.status.condition("Ready").filter(|ready| ready.status == "True")?.last_transition_time
-}
-
-fn ripens_in(pod: &Pod, min_ready_seconds: i32, now: Time) -> Option<Duration> {
-    remaining(ready_since(pod).filter(|_| min_ready_seconds > 0)?, min_ready_seconds.into(), now)
-}
-
-pub fn is_available(pod: &Pod, min_ready_seconds: i32, now: Time) -> bool {
-    pod.is_ready() && ripens_in(pod, min_ready_seconds, now).is_none()
-}
 
 /// The status, and how soon time alone will change it. `failure` is the reason and message of a failed write.
 pub fn status(

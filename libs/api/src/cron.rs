@@ -55,6 +55,25 @@ impl Schedule {
             Rule::Calendar(calendar) => calendar.next(after, self.zone.as_ref().unwrap_or(zone)),
         }
     }
+
+    /// The last time later than `after` that is not later than `now`, however many lie between.
+    pub fn latest(&self, after: Timestamp, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        let mut found = self.next(after, zone).filter(|next| *next <= now)?;
+        if let Rule::Every(period) = &self.rule {
+            let late = (now.as_second() - found.as_second()) % period.as_secs();
+            return Timestamp::from_second(now.as_second() - late).ok();
+        }
+        // No time is due between `bound` and `now`.
+        let mut bound = now;
+        while found < bound {
+            let middle = Timestamp::from_second(found.as_second().midpoint(bound.as_second())).ok()?;
+            match self.next(middle, zone).filter(|next| *next <= now) {
+                Some(next) => found = next,
+                None => bound = middle,
+            }
+        }
+        Some(found)
+    }
 }
 
 impl FromStr for Schedule {
@@ -211,6 +230,23 @@ mod tests {
         ] {
             let next = schedule.parse::<Schedule>().unwrap().next(after, &zone(place).unwrap());
             assert_eq!(next, expected.parse().ok(), "{schedule}");
+        }
+    }
+
+    #[test]
+    fn the_latest_time_is_where_walking_ends() {
+        // Berlin's clocks go back on the 25th.
+        let (after, berlin): (Timestamp, _) = ("2026-10-23T10:20:30Z".parse().unwrap(), zone("Europe/Berlin").unwrap());
+        for text in ["*/15 * * * *", "30 2 * * *", "0 0 1 1 *", "@every 7m3s"] {
+            let schedule: Schedule = text.parse().unwrap();
+            for now in (0..60).map(|step| after + SignedDuration::from_secs(step * 4170)) {
+                let times = std::iter::successors(schedule.next(after, &berlin), |last| schedule.next(*last, &berlin));
+                assert_eq!(
+                    schedule.latest(after, now, &berlin),
+                    times.take_while(|time| *time <= now).last(),
+                    "{text}"
+                );
+            }
         }
     }
 

@@ -9,10 +9,12 @@
 pub mod cron;
 pub mod fence;
 mod generated;
+mod job;
 pub mod json;
 mod message;
 mod metadata;
 pub mod names;
+pub mod placement;
 pub mod pod;
 pub mod protobuf;
 pub mod reflect;
@@ -22,6 +24,7 @@ mod selector;
 pub mod wire;
 pub mod yaml;
 
+pub use job::Indexes;
 pub use message::{DecodeError, Message, Object, Resource, ResourceType};
 pub use scalar::{Bytes, IntOrString, MicroTime, Quantity, QuantityError, RawJson, Time};
 pub use selector::{Operator, Requirement, Selector, SelectorError};

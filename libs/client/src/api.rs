@@ -138,6 +138,11 @@ impl<K: Object + Message> Api<K> {
         self.call(self.named(Method::GET, key)).await
     }
 
+    /// Reads such as `scale`, whatever form this `Api` gives the object itself.
+    pub async fn get_subresource<M: Message>(&self, key: &Key, subresource: &str) -> Result<M> {
+        self.call(self.named(Method::GET, key).segment(subresource).accept(wire::JSON)).await
+    }
+
     pub async fn list(&self, query: &Query) -> Result<List<K>> {
         self.list_with(query, |_| {}).await
     }

@@ -15,7 +15,7 @@ impl Backoff {
 
     /// Between half of that and all of it, so that clients that failed together do not return together.
     pub fn spread_after(self, failures: u32) -> Duration {
-        self.after(failures).mul_f64(rand::random_range(0.5..=1.0))
+        self.after(failures).mul_f64(1.0 - fastrand::f64() / 2.0)
     }
 }
 

@@ -12,6 +12,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use keelson_api::meta::PartialObjectMetadata;
 use keelson_api::{Resource, fence};
+use tokio::io::DuplexStream;
 use tokio::time::{sleep, timeout};
 
 use crate::credential::{Credential, Issuer};
@@ -57,6 +58,12 @@ impl Client {
         let credential = config.token.clone().map(|token| Arc::new(Credential::new(Issuer::Given(token))));
         let [transport, for_tokens] = Transport::pair(&config)?.map(Arc::new);
         Ok(Self { transport, for_tokens, credential, user_agent, mandate: None })
+    }
+
+    /// A client of a server in this process, such as a simulated one. It speaks HTTP/2 over each pipe that `dial` gives.
+    pub fn in_process(dial: impl Fn() -> DuplexStream + Send + Sync + 'static) -> Self {
+        let [transport, for_tokens] = Transport::in_process(Arc::new(dial)).map(Arc::new);
+        Self { transport, for_tokens, credential: None, user_agent: HeaderValue::from_static("keelson"), mandate: None }
     }
 
     /// A client that acts as a service account, which this one creates if need be and gets the tokens for.

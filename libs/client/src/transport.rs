@@ -10,6 +10,7 @@ use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use keelson_pki::{Protocol, client_config};
 use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
@@ -48,13 +49,39 @@ const ALONE: Patience = Patience {
 
 pub struct Transport {
     servers: Vec<Server>,
-    server_name: Option<String>,
-    tls: TlsConnector,
+    link: Link,
     /// How often a server was left. The current one is this, modulo their number.
     turn: Arc<AtomicUsize>,
     /// The last turn in which a server let a request time out.
     silent: watch::Sender<Option<usize>>,
     pool: Mutex<Pool>,
+}
+
+pub type Dial = Arc<dyn Fn() -> DuplexStream + Send + Sync>;
+
+enum Link {
+    Tls { connector: TlsConnector, server_name: Option<String> },
+    InProcess(Dial),
+}
+
+trait Pipe: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Pipe for T {}
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+impl Link {
+    async fn open(&self, server: &Server) -> Result<Box<dyn Pipe>, Failure> {
+        match self {
+            Self::InProcess(dial) => Ok(Box::new(dial())),
+            Self::Tls { connector, server_name } => {
+                let name = ServerName::try_from(server_name.as_ref().unwrap_or(&server.host).clone())?;
+                let tcp = TcpStream::connect((server.host.as_str(), server.port)).await?;
+                tcp.set_nodelay(true)?;
+                Ok(Box::new(connector.connect(name, tcp).await?))
+            }
+        }
+    }
 }
 
 #[derive(Default)]
@@ -92,18 +119,27 @@ impl Transport {
         if config.servers.is_empty() {
             return Err(ConfigError::Invalid("no API server is named".to_owned()));
         }
-        let (turn, silent) = (Arc::<AtomicUsize>::default(), watch::Sender::default());
         let showing = |identity| {
-            client_config(config.authority.clone(), identity, Protocol::Http2).map(|tls| Self {
-                servers: config.servers.clone(),
-                server_name: config.server_name.clone(),
-                tls: tls.into(),
-                turn: turn.clone(),
-                silent: silent.clone(),
-                pool: Mutex::default(),
-            })
+            let tls = client_config(config.authority.clone(), identity, Protocol::Http2);
+            tls.map(|tls| Link::Tls { connector: tls.into(), server_name: config.server_name.clone() })
         };
-        Ok([showing(config.identity.clone())?, showing(None)?])
+        Ok(Self::over([showing(config.identity.clone())?, showing(None)?], &config.servers))
+    }
+
+    pub fn in_process(dial: Dial) -> [Self; 2] {
+        let server = "https://in-process".parse().expect("it is a URL");
+        Self::over([dial.clone(), dial].map(Link::InProcess), &[server])
+    }
+
+    fn over(links: [Link; 2], servers: &[Server]) -> [Self; 2] {
+        let (turn, silent) = (Arc::<AtomicUsize>::default(), watch::Sender::default());
+        links.map(|link| Self {
+            servers: servers.to_vec(),
+            link,
+            turn: turn.clone(),
+            silent: silent.clone(),
+            pool: Mutex::default(),
+        })
     }
 
     pub fn servers(&self) -> usize {
@@ -160,17 +196,14 @@ impl Transport {
         if self.servers() > 1 { WITH_ALTERNATIVES } else { ALONE }
     }
 
-    async fn connect(&self, server: &Server, turn: usize) -> Result<Stream, Box<dyn std::error::Error + Send + Sync>> {
-        let name = ServerName::try_from(self.server_name.as_ref().unwrap_or(&server.host).clone())?;
-        let tcp = TcpStream::connect((server.host.as_str(), server.port)).await?;
-        tcp.set_nodelay(true)?;
-        let tls = self.tls.connect(name, tcp).await?;
+    async fn connect(&self, server: &Server, turn: usize) -> Result<Stream, Failure> {
+        let pipe = self.link.open(server).await?;
         let (sender, connection) = Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(self.patience().ping_after)
             .keep_alive_timeout(self.patience().ping)
             .keep_alive_while_idle(true)
-            .handshake(TokioIo::new(tls))
+            .handshake(TokioIo::new(pipe))
             .await?;
         let (url, current) = (server.to_string(), self.turn.clone());
         tokio::spawn(async move {

@@ -39,7 +39,7 @@ pub struct Watch<K> {
 
 impl<K: Object + Message> Watch<K> {
     pub(crate) async fn open(client: &Client, request: Request) -> Result<Self> {
-        let seconds = rand::random_range(LIFETIME_SECONDS);
+        let seconds = fastrand::u64(LIFETIME_SECONDS);
         let answer = client.open(&request.query("timeoutSeconds", seconds)).await?;
         let content_type = answer.http.headers().get(CONTENT_TYPE);
         let protobuf = content_type.is_some_and(|stated| stated.as_bytes().starts_with(wire::PROTOBUF.as_bytes()));

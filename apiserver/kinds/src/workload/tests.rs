@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::Part;
-use crate::testing::{read, write};
+use crate::testing::{read, updates, write};
 
 fn pod(container: &str, spec: &str) -> String {
     format!("spec: {{containers: [{{name: web, image: web, {container}}}], {spec}}}")
@@ -127,4 +127,15 @@ fn a_pods_line_names_its_trouble() {
         let row = kind.row(&*pod, Timestamp::UNIX_EPOCH);
         assert_eq!(row[1..4].iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "), expected);
     }
+}
+
+#[test]
+fn a_job_gets_a_new_start_time_only_as_it_resumes() {
+    let (asleep, restarted) = ("'True'}], startTime: '2030", "'False'}], startTime: '2031");
+    let job = format!(
+        "metadata: {{name: job}}, spec: {{template: {{{}}}}}, status: {{conditions: [{{type: Suspended, status: {asleep}-01-01T00:00:00Z'}}",
+        pod("", "restartPolicy: Never")
+    );
+    updates("Job", Part::Status, &job, &[(asleep, restarted, ""), ("2030", "2031", "status.startTime Required")]);
+    updates("Job", Part::Status, &job.replace(asleep, restarted), &[("2031", "2032", "status.startTime Required")]);
 }

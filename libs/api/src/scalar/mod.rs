@@ -27,6 +27,24 @@ impl IntOrString {
         let Self::String(text) = self else { return None };
         text.strip_suffix('%').filter(|digits| !digits.starts_with('+'))?.parse().ok()
     }
+
+    /// The count, or the percentage of `whole` rounded down.
+    pub fn at_most_of(&self, whole: i32) -> i32 {
+        self.part_of(whole, 0)
+    }
+
+    /// The count, or the percentage of `whole` rounded up.
+    pub fn at_least_of(&self, whole: i32) -> i32 {
+        self.part_of(whole, 99)
+    }
+
+    fn part_of(&self, whole: i32, rounding: i64) -> i32 {
+        let Self::Int(count) = self else {
+            let part = (i64::from(whole) * i64::from(self.percent().unwrap_or(0)) + rounding) / 100;
+            return part.try_into().unwrap_or(i32::MAX);
+        };
+        *count
+    }
 }
 
 impl Default for IntOrString {

@@ -4,7 +4,7 @@ mod reflector;
 mod store;
 
 use std::any::{Any, TypeId};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -209,7 +209,7 @@ impl Drop for Subscription {
 /// One cache of all the objects of each kind that a program reads, started when it is first asked for.
 pub struct Caches {
     client: Client,
-    started: Mutex<HashMap<TypeId, Arc<dyn AnyCache>>>,
+    started: Mutex<BTreeMap<TypeId, Arc<dyn AnyCache>>>,
 }
 
 trait AnyCache: Any + Send + Sync {

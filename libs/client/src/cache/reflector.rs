@@ -36,6 +36,7 @@ impl<K: Object + Message> Reflector<K> {
                         sleep_until(started + LIST_SPACING).await;
                     };
                     tokio::select! {
+                        biased;
                         () = self.follow(version) => sleep_until(started + LIST_SPACING).await,
                         () = asked_again => {}
                     }

@@ -1,6 +1,5 @@
 //! Jobs.
 
-mod indexes;
 mod selector;
 mod spec;
 mod status;
@@ -93,7 +92,7 @@ impl Strategy for Jobs {
     }
 
     fn row(job @ Job { metadata, spec, status }: &Job, now: Timestamp) -> Vec<Value> {
-        let first = |names: &[&'static str]| names.iter().copied().find(|name| status::holds(job, name));
+        let first = |names: &[&'static str]| names.iter().copied().find(|name| job.holds(name));
         let state = first(&["Complete", "Failed"])
             .or(metadata.is_deleting().then_some("Terminating"))
             .or_else(|| first(&["Suspended", "FailureTarget", "SuccessCriteriaMet"]));
@@ -119,13 +118,9 @@ pub(super) fn fill_template_defaults(spec: &mut JobSpec) {
 fn validate(job @ Job { metadata, spec, .. }: &Job, old: Option<&Job>, at: At<'_>) {
     selector::validate(job, old, at.field("spec"));
     spec::validate(spec, at.field("spec"));
-    if let Some(count @ 1..) = spec.completions.filter(|_| is_indexed(spec))
+    if let Some(count @ 1..) = spec.completions.filter(|_| spec.is_indexed())
         && let Err(complaint) = names::dns_label(&format!("{}-{}", metadata.name, count - 1))
     {
         at.field("metadata.name").invalid(&metadata.name, &format!("with an index it is a host name: {complaint}"));
     }
-}
-
-fn is_indexed(spec: &JobSpec) -> bool {
-    spec.completion_mode.as_deref() == Some("Indexed")
 }

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
+use keelson_api::Indexes;
 use keelson_api::batch::{
     Job, JobSpec, PodFailurePolicyOnExitCodesRequirement, PodFailurePolicyRule, SuccessPolicyRule,
 };
 use keelson_api::names;
 
-use super::{indexes, is_indexed};
 use crate::{At, pod};
 
 const MAX_RULES: usize = 20;
@@ -44,7 +44,7 @@ pub(in crate::workload) fn validate(spec: &JobSpec, at: At<'_>) {
     }
     match (&spec.success_policy, at.field("successPolicy.rules")) {
         (None, _) => {}
-        (Some(policy), _) if !is_indexed(spec) => at.field("successPolicy").invalid(policy, "needs an Indexed Job"),
+        (Some(policy), _) if !spec.is_indexed() => at.field("successPolicy").invalid(policy, "needs an Indexed Job"),
         (Some(policy), rules) if policy.rules.is_empty() => rules.required(""),
         (Some(policy), rules) => {
             rules.at_most_items(policy.rules.len(), MAX_RULES);
@@ -85,7 +85,7 @@ fn validate_indexing(spec: &JobSpec, at: At<'_>) {
             limit.iter().for_each(|limit| at.field(field).invalid(limit, "needs an Indexed Job"));
         }
     }
-    if !is_indexed(spec) {
+    if !spec.is_indexed() {
         return;
     }
     at_most("parallelism", spec.parallelism, MANY_INDEXES);
@@ -144,8 +144,8 @@ fn validate_success_rule(rule: &SuccessPolicyRule, completions: i32, at: At<'_>)
     let mut most = completions;
     if let (Some(text), at) = (&rule.succeeded_indexes, at.field("succeededIndexes")) {
         at.at_most_bytes(text.len(), MAX_INDEXES_BYTES);
-        let ranges = indexes::read(text, completions).inspect_err(|complaint| at.invalid(text, complaint));
-        most = ranges.iter().flatten().map(|range| range.end - range.start).sum();
+        let indexes = Indexes::read(text, completions).inspect_err(|complaint| at.invalid(text, complaint));
+        most = indexes.map_or(0, |indexes| indexes.count());
     }
     match rule.succeeded_count {
         Some(count) => at.field("succeededCount").within(count, 0, most.into()),
@@ -155,7 +155,7 @@ fn validate_success_rule(rule: &SuccessPolicyRule, completions: i32, at: At<'_>)
 }
 
 pub(super) fn validate_update(spec: &JobSpec, Job { spec: old, status, .. }: &Job, at: At<'_>) {
-    if !is_indexed(spec) {
+    if !spec.is_indexed() {
         at.field("completions").immutable(spec.completions, old.completions);
     } else if let Some(count) = spec.completions
         && ![old.completions, spec.parallelism].contains(&Some(count))
@@ -186,7 +186,7 @@ pub(super) fn validate_update(spec: &JobSpec, Job { spec: old, status, .. }: &Jo
 /// `path` leads to the spec's parent.
 pub(in crate::workload) fn warnings(spec: &JobSpec, path: &str) -> Vec<String> {
     let mut warnings = pod::warnings(&spec.template.metadata, &spec.template.spec, &format!("{path}spec.template."));
-    if is_indexed(spec) && spec.completions > Some(MANY_INDEXES) && spec.parallelism > Some(MAX_GAPS_AMONG_MANY) {
+    if spec.is_indexed() && spec.completions > Some(MANY_INDEXES) && spec.parallelism > Some(MAX_GAPS_AMONG_MANY) {
         warnings.push(format!("{path}spec: with this many indexes at once, the status may grow too large to store"));
     }
     warnings

@@ -2,14 +2,10 @@
 
 use std::collections::HashSet;
 
-use keelson_api::batch::Job;
+use keelson_api::Indexes;
+use keelson_api::batch::{Job, JobCondition};
 
-use super::{indexes, is_indexed};
 use crate::{At, Problem};
-
-pub(super) fn holds(job: &Job, name: &str) -> bool {
-    job.status.conditions.iter().any(|condition| condition.r#type == name && condition.status == "True")
-}
 
 pub(super) fn validate(job @ Job { spec, status, .. }: &Job, old: &Job, at: At<'_>) {
     at.field("active").not_negative(status.active);
@@ -36,25 +32,27 @@ pub(super) fn validate(job @ Job { spec, status, .. }: &Job, old: &Job, at: At<'
     validate_indexes(job, old, at);
 
     for name in ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"] {
-        if holds(old, name) && !holds(job, name) {
+        if old.holds(name) && !job.holds(name) {
             at.field("conditions").invalid(name, "cannot be taken back");
         }
     }
-    if holds(old, "Complete") && !holds(old, "SuccessCriteriaMet") && holds(job, "SuccessCriteriaMet") {
+    if old.holds("Complete") && !old.holds("SuccessCriteriaMet") && job.holds("SuccessCriteriaMet") {
         at.field("conditions").invalid("SuccessCriteriaMet", "cannot follow Complete");
     }
     if status.failed < old.status.failed {
         at.field("failed").invalid(status.failed, "cannot fall");
     }
-    let may_shrink = is_indexed(spec) && spec.completions == spec.parallelism;
+    let may_shrink = spec.is_indexed() && spec.completions == spec.parallelism;
     if status.succeeded < old.status.succeeded && !may_shrink {
         at.field("succeeded").invalid(status.succeeded, "cannot fall");
     }
     if old.status.completion_time.is_some() {
         at.field("completionTime").immutable(status.completion_time, old.status.completion_time);
     }
-    if old.status.start_time.is_some() && status.start_time != old.status.start_time && spec.suspend != Some(true) {
-        at.field("startTime").required("may change only while the Job is suspended");
+    let is_awake = |condition: &JobCondition| condition.r#type == "Suspended" && condition.status == "False";
+    let may_restart = spec.suspend == Some(true) || (old.holds("Suspended") && status.conditions.iter().any(is_awake));
+    if old.status.start_time.is_some() && status.start_time != old.status.start_time && !may_restart {
+        at.field("startTime").required("may change only while the Job is suspended, or as it resumes");
     }
 }
 
@@ -62,7 +60,7 @@ pub(super) fn validate(job @ Job { spec, status, .. }: &Job, old: &Job, at: At<'
 fn contradictions(job @ Job { spec, status, .. }: &Job) -> [(bool, &'static str, Problem, &'static str); 12] {
     use Problem::{Invalid, Required};
     let [complete, failed, will_complete, will_fail] =
-        ["Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"].map(|name| holds(job, name));
+        ["Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"].map(|name| job.holds(name));
     let (finished, start, end) = (complete || failed, status.start_time, status.completion_time);
     let has_no_work = spec.suspend == Some(true) && spec.completions == Some(0);
     let uncounted =
@@ -90,7 +88,7 @@ fn contradictions(job @ Job { spec, status, .. }: &Job) -> [(bool, &'static str,
 
 fn validate_indexes(Job { spec, status, .. }: &Job, old: &Job, at: At<'_>) {
     let read = |field, text: &str, is_new: bool| {
-        let ranges = spec.completions.map_or(Ok(Vec::new()), |completions| indexes::read(text, completions));
+        let ranges = spec.completions.map_or(Ok(Indexes::default()), |completions| Indexes::read(text, completions));
         ranges
             .inspect_err(|complaint| {
                 if is_new {
@@ -102,12 +100,12 @@ fn validate_indexes(Job { spec, status, .. }: &Job, old: &Job, at: At<'_>) {
     let (completed, failed) = (&status.completed_indexes, status.failed_indexes.as_deref().unwrap_or_default());
     let (has_new_completed, has_new_failed) =
         (*completed != old.status.completed_indexes, status.failed_indexes != old.status.failed_indexes);
-    if has_new_completed && !completed.is_empty() && !is_indexed(spec) {
+    if has_new_completed && !completed.is_empty() && !spec.is_indexed() {
         at.field("completedIndexes").invalid(completed, "needs an Indexed Job");
     }
     let ranges =
         (read("completedIndexes", completed, has_new_completed), read("failedIndexes", failed, has_new_failed));
-    if (has_new_completed || has_new_failed) && indexes::overlap(&ranges.0, &ranges.1) {
+    if (has_new_completed || has_new_failed) && ranges.0.shared(&ranges.1) > 0 {
         at.field("failedIndexes").invalid(failed, "an index cannot both fail and complete");
     }
 }

@@ -1,0 +1,89 @@
+//! What the controllers of pods share: how they judge pods, and how they make and remove them.
+
+pub mod state;
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use keelson_api::Resource;
+use keelson_api::core::{Pod, PodTemplateSpec};
+use keelson_api::meta::ObjectMeta;
+use keelson_client::{Client, Recorder, Result, delete_exactly};
+
+use crate::controller::{Context, MAX_BATCH, for_all, unless_namespace_ends};
+use crate::ownership::Dependents;
+
+/// A plan makes or removes at most this many pods, so that status and other workloads get their turn.
+pub const MAX_PER_ROUND: usize = 500;
+
+/// A pod whose name the API server completes.
+pub fn from_template(owner: &impl Resource, template: &PodTemplateSpec) -> Pod {
+    let PodTemplateSpec { metadata, spec } = template.clone();
+    let metadata = ObjectMeta {
+        namespace: owner.metadata().namespace.clone(),
+        generate_name: name_prefix(&owner.metadata().name, 252),
+        labels: metadata.labels,
+        annotations: metadata.annotations,
+        finalizers: metadata.finalizers,
+        owner_references: vec![owner.controller_reference()],
+        ..ObjectMeta::default()
+    };
+    Pod { metadata, spec, ..Pod::default() }
+}
+
+/// At most `length` characters of a name and a dash, with which another valid name can begin.
+pub fn name_prefix(name: &str, length: usize) -> String {
+    format!("{name:.length$}-").replace(".-", "-")
+}
+
+pub struct Pods {
+    pub owned: Dependents<Pod>,
+    pub recorder: Recorder,
+}
+
+impl Pods {
+    pub fn new(context: &Context, client: &Client, component: &str) -> Self {
+        Self { owned: Dependents::new(context.writer(client)), recorder: Recorder::new(client, component, "") }
+    }
+
+    /// Batches start at one pod and double, so a template that is refused costs one request and not hundreds.
+    pub async fn create(&self, owner: &impl Resource, mut pods: &[Pod]) -> Result<()> {
+        let mut size = 1;
+        while let Some(batch) = pods.split_off(..size.min(pods.len())).filter(|batch| !batch.is_empty()) {
+            let outcomes = join_all(batch.iter().map(|pod| self.create_one(owner, pod))).await;
+            if outcomes.into_iter().collect::<Result<Vec<_>>>()?.contains(&false) {
+                break;
+            }
+            size = (size * 2).min(MAX_BATCH);
+        }
+        Ok(())
+    }
+
+    /// False if the namespace takes no more.
+    async fn create_one(&self, owner: &impl Resource, pod: &Pod) -> Result<bool> {
+        let outcome = unless_namespace_ends(self.owned.all.create(pod).await);
+        let about = owner.object_reference();
+        match &outcome {
+            Ok(Some(pod)) => {
+                self.recorder.normal(about, "SuccessfulCreate", format!("Created pod: {}", pod.metadata.name))
+            }
+            Ok(None) => {}
+            Err(error) => self.recorder.warning(about, "FailedCreate", format!("Error creating: {error}")),
+        }
+        outcome.map(|created| created.is_some())
+    }
+
+    pub async fn delete(&self, owner: &impl Resource, pods: &[Arc<Pod>]) -> Result<()> {
+        for_all(pods, |pod| self.delete_one(owner, pod)).await
+    }
+
+    pub async fn delete_one(&self, owner: &impl Resource, pod: &Pod) -> Result<()> {
+        let outcome = self.owned.all.delete(pod, &delete_exactly(&pod.metadata)).await;
+        let about = owner.object_reference();
+        match &outcome {
+            Ok(()) => self.recorder.normal(about, "SuccessfulDelete", format!("Deleted pod: {}", pod.metadata.name)),
+            Err(error) => self.recorder.warning(about, "FailedDelete", format!("Error deleting: {error}")),
+        }
+        outcome
+    }
+}

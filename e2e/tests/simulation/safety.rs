@@ -1,0 +1,180 @@
+//! What no write of a controller may ever do, judged by the true state and not by what the controller had seen.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Result, ensure};
+use keelson_api::apps::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use keelson_api::batch::Job;
+use keelson_api::core::{PersistentVolumeClaim, Pod};
+use keelson_api::meta::OwnerReference;
+use keelson_api::{IntOrString, Object, Time};
+use keelson_kinds::downcast;
+
+use crate::store::{Change, NODE, Objects, USER};
+use crate::workloads::{NODES, is_active, node_of, pods_of};
+
+const INDEX: &str = "batch.kubernetes.io/job-completion-index";
+
+#[derive(Default)]
+struct World {
+    objects: Objects,
+    /// The UIDs of the pods that were made for each owner, and not adopted by it.
+    made: HashSet<(String, String)>,
+    /// By UID, each size that a ReplicaSet or a Job has been given, with its generation.
+    sizes: HashMap<String, Vec<(i64, i32)>>,
+    started_jobs: HashSet<String>,
+}
+
+pub fn check(history: &[Change]) -> Result<()> {
+    let mut world = World::default();
+    for change in history {
+        world.objects.apply(change);
+        world.note_size(&*change.new);
+        if ![USER, NODE].contains(&change.writer.as_str()) {
+            world.judge(change).map_err(|why| why.context(change.to_string()))?;
+        }
+    }
+    Ok(())
+}
+
+fn is_available(pod: &Pod, min_ready_seconds: i32, now: Time) -> bool {
+    let since = pod.status.condition("Ready").and_then(|ready| ready.last_transition_time);
+    let is_ripe = |since: Time| now.timestamp().as_second() - since.timestamp().as_second() >= min_ready_seconds.into();
+    is_active(pod) && pod.is_ready() && since.is_some_and(is_ripe)
+}
+
+fn number(bound: &Option<IntOrString>) -> usize {
+    bound.as_ref().map_or(0, |bound| bound.at_most_of(0) as usize)
+}
+
+impl World {
+    fn note_size(&mut self, object: &dyn Object) {
+        let replicas = downcast::<ReplicaSet>(object).and_then(|set| set.spec.replicas);
+        let size = replicas.or_else(|| downcast::<Job>(object)?.spec.parallelism);
+        let metadata = object.metadata();
+        self.sizes.entry(metadata.uid.clone()).or_default().extend(size.map(|size| (metadata.generation, size)));
+    }
+
+    fn judge(&mut self, change: &Change) -> Result<()> {
+        if let Some(pod) = change.created::<Pod>() {
+            let owner = pod.metadata.controller().expect("a controller's pod has an owner");
+            self.made.insert((owner.uid.clone(), pod.metadata.uid.clone()));
+            self.not_twice(pod, owner)?;
+            self.room_for(pod, change.at)?;
+        }
+        if let Some(job) = change.created::<Job>() {
+            ensure!(self.started_jobs.insert(job.metadata.name.clone()), "this run has been started before");
+            let is_running = |job: &&Job| job.metadata.controller().is_some() && job.ending().is_none();
+            ensure!(self.objects.all().filter(is_running).count() == 1, "an earlier run is still going");
+        }
+        if let Some(pod) = change.deleted().and_then(downcast::<Pod>) {
+            self.may_go(pod, change.at)?;
+        }
+        if let Some(object) = change.deleted().filter(|_| change.writer == "generic-garbage-collector") {
+            let lives = |owner: &OwnerReference| {
+                self.objects
+                    .everything()
+                    .any(|it| it.metadata().uid == owner.uid && !it.metadata().has_finalizer("foregroundDeletion"))
+            };
+            let owners = &object.metadata().owner_references;
+            ensure!(!owners.is_empty() && !owners.iter().any(lives), "it is no garbage");
+        }
+        Ok(())
+    }
+
+    /// A controller may act on any spec that is no older than the one that it has reported on.
+    fn not_twice(&self, pod: &Pod, owner: &OwnerReference) -> Result<()> {
+        let is_sibling = |other: &&Pod| self.made.contains(&(owner.uid.clone(), other.metadata.uid.clone()));
+        let active: Vec<&Pod> = self.objects.all().filter(is_sibling).filter(|other| is_active(other)).collect();
+        let most_since =
+            |observed| self.sizes[&owner.uid].iter().filter(|(at, _)| *at >= observed).map(|(_, size)| *size).max();
+        let (count, most) = match owner.kind.as_str() {
+            "ReplicaSet" => {
+                let set = self.objects.get::<ReplicaSet>(&owner.name).filter(|set| set.metadata.uid == owner.uid);
+                (active.len(), most_since(set.map_or(0, |set| set.status.observed_generation)))
+            }
+            "Job" => {
+                let index = pod.metadata.annotation(INDEX);
+                let twins = active.iter().filter(|other| index.is_some() && other.metadata.annotation(INDEX) == index);
+                ensure!(twins.count() <= 1, "its index has a pod");
+                (active.len(), most_since(0))
+            }
+            "DaemonSet" => {
+                let is_rival = |other: &Pod| owner.name != "surging" || other.spec.containers == pod.spec.containers;
+                (active.iter().filter(|other| node_of(other) == node_of(pod) && is_rival(other)).count(), Some(1))
+            }
+            _ => return Ok(()),
+        };
+        ensure!(Some(count as i32) <= most, "that makes {count} pods, where {most:?} were asked for");
+        Ok(())
+    }
+
+    fn room_for(&self, pod: &Pod, now: Time) -> Result<()> {
+        let app = &pod.metadata.labels["app"];
+        let active: Vec<&Pod> = pods_of(&self.objects, app).filter(|pod| is_active(pod)).collect();
+        match app.as_str() {
+            "rolling" => {
+                let spec = &self.objects.get::<Deployment>(app).unwrap().spec;
+                let most =
+                    spec.replicas.unwrap() as usize + number(&spec.strategy.rolling_update.as_ref().unwrap().max_surge);
+                ensure!(active.len() <= most, "the surge is too large");
+            }
+            "recreating" => {
+                let mut unfinished = pods_of(&self.objects, app).filter(|other| !other.is_finished());
+                ensure!(unfinished.all(|other| other.spec.containers == pod.spec.containers), "two versions run");
+            }
+            "ordered" => {
+                let seconds = self.objects.get::<StatefulSet>(app).unwrap().spec.min_ready_seconds;
+                let lower = active
+                    .iter()
+                    .filter(|other| other.metadata.name < pod.metadata.name && is_available(other, seconds, now));
+                ensure!(format!("ordered-{}", lower.count()) == pod.metadata.name, "a lower member is not available");
+            }
+            "surging" => {
+                let spec = &self.objects.get::<DaemonSet>(app).unwrap().spec;
+                let is_doubled = |node: &&str| {
+                    let here: Vec<_> = active.iter().filter(|pod| node_of(pod) == Some(node)).collect();
+                    here.len() > 1 && here.iter().any(|pod| is_available(pod, spec.min_ready_seconds, now))
+                };
+                let most = number(&spec.update_strategy.rolling_update.as_ref().unwrap().max_surge);
+                ensure!(NODES.into_iter().filter(is_doubled).count() <= most, "the surge is too large");
+            }
+            "parallel" => {
+                let claim = self.objects.get::<PersistentVolumeClaim>(&format!("data-{}", pod.metadata.name));
+                ensure!(claim.is_some(), "it has no claim");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A rollout takes an available pod only while enough others are.
+    fn may_go(&self, pod: &Pod, now: Time) -> Result<()> {
+        let app = &pod.metadata.labels["app"];
+        let (seconds, least) = match app.as_str() {
+            "rolling" => {
+                let spec = &self.objects.get::<Deployment>(app).unwrap().spec;
+                let spare = number(&spec.strategy.rolling_update.as_ref().unwrap().max_unavailable);
+                (spec.min_ready_seconds, spec.replicas.unwrap() as usize - spare)
+            }
+            "replacing" | "surging" => {
+                let spec = &self.objects.get::<DaemonSet>(app).unwrap().spec;
+                (
+                    spec.min_ready_seconds,
+                    NODES.len() - number(&spec.update_strategy.rolling_update.as_ref().unwrap().max_unavailable),
+                )
+            }
+            "ordered" => {
+                let spec = &self.objects.get::<StatefulSet>(app).unwrap().spec;
+                (spec.min_ready_seconds, spec.replicas.unwrap() as usize - 1)
+            }
+            _ => return Ok(()),
+        };
+        let left = pods_of(&self.objects, app).filter(|other| is_available(other, seconds, now)).count();
+        ensure!(
+            !is_available(pod, seconds, now) || left >= least,
+            "that leaves {left} available, of the {least} needed"
+        );
+        Ok(())
+    }
+}
