@@ -16,6 +16,8 @@ pub struct History {
     pub set_size: usize,
     /// How many of those pods fit on a node.
     pub node_slots: usize,
+    /// Of each Job that was seen complete.
+    pub jobs: BTreeMap<String, JobCounts>,
     pub strikes: Vec<Strike>,
     /// Each process's changes, in the lab's order of processes.
     pub processes: Vec<(String, Vec<(f64, Mode)>)>,
@@ -81,12 +83,32 @@ pub enum PodNews {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PodState {
     pub name: String,
+    pub uid: String,
     pub at: f64,
     pub version: u64,
+    pub owner: Owner,
+    /// The owner's name.
     pub set: String,
+    pub hostname: String,
     pub node: String,
     pub deleting: bool,
     pub finished: bool,
+    pub succeeded: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Owner {
+    #[default]
+    ReplicaSet,
+    StatefulSet,
+    Job,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct JobCounts {
+    pub wanted: i32,
+    pub succeeded: i32,
+    pub failed: i32,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -124,6 +146,28 @@ pub struct Ending {
     pub values: Option<BTreeMap<String, Value>>,
 }
 
+impl History {
+    pub fn pods_of(&self, owner: Owner) -> impl Iterator<Item = &PodState> {
+        self.pods.iter().filter_map(move |news| match news {
+            PodNews::Seen(pod) if pod.owner == owner => Some(pod),
+            _ => None,
+        })
+    }
+
+    /// By name, of the pods that exist as far as the watch has told.
+    pub fn last_pod_versions(&self) -> BTreeMap<&str, u64> {
+        let mut versions = BTreeMap::new();
+        for news in &self.pods {
+            match news {
+                PodNews::Reset => versions.clear(),
+                PodNews::Seen(pod) => _ = versions.insert(pod.name.as_str(), pod.version),
+                PodNews::Gone(name) => _ = versions.remove(name.as_str()),
+            }
+        }
+        versions
+    }
+}
+
 impl Mode {
     pub fn is_ready(self) -> bool {
         matches!(self, Self::Leading | Self::Ready)
@@ -143,6 +187,12 @@ impl Call {
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if *self == Self::default() { write!(f, "nothing") } else { write!(f, "#{} ({})", self.count, self.by) }
+    }
+}
+
+impl fmt::Display for PodState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3} s: {} at version {}", self.at, self.name, self.version)
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::chaos::history::{Ending, History, Outcome};
+use crate::chaos::history::{Ending, History, Outcome, Owner};
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
@@ -40,16 +40,19 @@ pub fn judge(history: &History, max_outage: Option<Duration>) -> Vec<Verdict> {
     };
     let History { calls, streams, pods, probes, .. } = history;
     let events = streams.iter().map(|stream| stream.events.len()).sum();
+    let members = history.pods_of(Owner::StatefulSet).count();
     let mut verdicts = vec![
         verdict("reads and swaps are linearizable", calls.len(), "calls", linear::check(calls)),
         verdict("watches are ordered and complete", events, "events", watches::check(calls, streams)),
         verdict("no ReplicaSet has too many pods", pods.len(), "pod changes", pods::check_sets(history)),
         verdict("no node is overfilled", pods.len(), "pod changes", pods::check_nodes(history)),
+        verdict("no StatefulSet has two pods of one identity", members, "pod changes", pods::check_identities(history)),
     ];
     if let Some(ending) = &history.ending {
         let written = calls.iter().filter_map(|call| call.version()).count();
         verdicts.extend([
             verdict("no acknowledged write is lost", written, "writes", check_durability(history, ending)),
+            verdict("every Job's count is exact", history.jobs.len(), "Jobs", pods::check_jobs(history)),
             verdict("the cluster converges", history.processes.len(), "processes", check_convergence(ending)),
         ]);
     }

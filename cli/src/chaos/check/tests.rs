@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::judge;
-use crate::chaos::history::{Call, Ending, History, Outcome, PodNews, PodState, Probe, Stream, Value};
+use crate::chaos::history::{
+    Call, Ending, History, JobCounts, Outcome, Owner, PodNews, PodState, Probe, Stream, Value,
+};
 
 fn value(count: u64, by: &str) -> Value {
     Value { count, by: by.into() }
@@ -19,6 +21,21 @@ fn read(times: (f64, f64), count: u64, by: &str) -> Call {
 
 fn pod(name: &str, set: &str, node: &str) -> PodState {
     PodState { name: name.into(), set: set.into(), node: node.into(), ..PodState::default() }
+}
+
+fn member(uid: &str, node: &str, finished: bool) -> PodNews {
+    let (uid, hostname) = (uid.into(), "member-0".into());
+    PodNews::Seen(PodState { uid, hostname, finished, owner: Owner::StatefulSet, ..pod("member-0", "member", node) })
+}
+
+fn ended(name: &str, succeeded: bool) -> PodNews {
+    PodNews::Seen(PodState {
+        uid: name.into(),
+        finished: true,
+        succeeded,
+        owner: Owner::Job,
+        ..pod(name, "job", "node-1")
+    })
 }
 
 fn sound() -> History {
@@ -48,6 +65,13 @@ fn sound() -> History {
         PodNews::Reset,
         PodNews::Seen(PodState { finished: true, ..pod("p3", "set-1", "node-1") }),
         PodNews::Seen(pod("p4", "set-1", "node-1")),
+        member("never bound", "", false),
+        member("first", "node-1", false),
+        member("first", "node-1", true),
+        member("second", "node-2", false),
+        ended("j1", false),
+        ended("j2", true),
+        ended("j2", true),
     ];
     let probe = |(second, fails): (usize, bool)| Probe {
         start: second as f64,
@@ -60,6 +84,7 @@ fn sound() -> History {
         pods,
         set_size: 1,
         node_slots: 1,
+        jobs: [("job".into(), JobCounts { wanted: 1, succeeded: 1, failed: 1 })].into(),
         probes: [false, true, true, false, true, false].into_iter().enumerate().map(probe).collect(),
         ending: Some(Ending { obstacles: Vec::new(), values: Some([("key".into(), value(3, "d"))].into()) }),
         ..History::default()
@@ -86,7 +111,7 @@ fn assert_finds(expected: &str, facts: usize, plant: impl FnOnce(&mut History)) 
 
 #[test]
 fn a_sound_history_passes_every_check() {
-    assert_eq!(judge(&sound(), Some(Duration::ZERO)).len(), 7);
+    assert_eq!(judge(&sound(), Some(Duration::ZERO)).len(), 9);
     assert_eq!(violations(&sound()), []);
 }
 
@@ -131,6 +156,31 @@ fn a_pod_too_many_is_found() {
     assert_finds("set-1 had 2 pods", 2, |history| history.pods.push(PodNews::Seen(pod("p5", "set-1", ""))));
     assert_finds("node-1 had 2 pods", 2, |history| history.pods.push(PodNews::Seen(pod("p5", "set-2", "node-1"))));
     assert_finds("node-1 had 2 pods", 2, |history| _ = history.pods.remove(3));
+}
+
+#[test]
+fn two_pods_of_one_identity_are_found() {
+    assert_finds("member-0 was made again while it ran on node-2", 2, |history| {
+        history.pods.extend([PodNews::Gone("member-0".into()), member("third", "", false)]);
+    });
+}
+
+#[test]
+fn a_wrong_count_is_found() {
+    let count = |succeeded, failed| {
+        move |history: &mut History| _ = history.jobs.insert("job".into(), JobCounts { wanted: 1, succeeded, failed })
+    };
+    assert_finds("counts 1 pods that succeeded, and 2 did", 2, |history| history.pods.push(ended("j3", true)));
+    assert_finds("counts 0 pods that failed, and 1 did", 1, count(1, 0));
+    assert_finds("wants 1 completions, and got 2", 2, count(2, 1));
+
+    let mut history = sound();
+    count(1, 2)(&mut history);
+    assert_eq!(violations(&history), [], "the watch listed again, and may have missed a pod");
+    assert_finds("counts 2 pods that failed, and 1 did", 1, |unbroken| {
+        count(1, 2)(unbroken);
+        unbroken.pods.drain(..5);
+    });
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! What a run asks of the cluster, through its public API alone, in a namespace of its own.
 
+mod jobs;
 mod pods;
+mod replica_sets;
 mod values;
 
 use std::time::Duration;
@@ -56,6 +58,7 @@ impl<'a> Workload<'a> {
         let namespace = Namespace { metadata: ObjectMeta::named("", &self.namespace), ..Namespace::default() };
         self.any.api().create(&namespace).await.context("cannot make a namespace")?;
         self.offer_slots(true).await.context("cannot mark the nodes")?;
+        self.create_stateful_set().await.context("cannot make a StatefulSet")?;
         self.create_registers().await
     }
 

@@ -1,101 +1,78 @@
-//! ReplicaSets that come and go, and whose pods compete for too little room.
-//!
-//! The room is an extended resource of the run's own, so the lab's other pods keep theirs.
+//! The pods of ReplicaSets, a StatefulSet and Jobs: they are deleted at random, and all their changes are noted.
 
 use std::time::Duration;
 
-use keelson_api::Message;
-use keelson_api::apps::ReplicaSet;
-use keelson_api::core::{Node, Pod};
+use keelson_api::Resource;
+use keelson_api::apps::StatefulSet;
+use keelson_api::core::Pod;
 use keelson_api::meta::DeleteOptions;
-use keelson_client::{Key, Patch, Result, WatchEvent};
-use rand::seq::IndexedRandom;
-use serde_json::json;
+use keelson_client::{Key, Result, WatchEvent};
+use rand::seq::IteratorRandom;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{News, Workload, version};
-use crate::chaos::history::{PodNews, PodState};
+use crate::chaos::history::{Owner, PodNews, PodState};
 use crate::lab::pause;
 
-const NODE_SLOTS: usize = 3;
-/// So many fill the nodes. Half of the time there is one more.
-const SETS: usize = NODE_SLOTS;
-const MAX_SET_SIZE: usize = 8;
 const STEP_PAUSE: Duration = Duration::from_secs(2);
+const STATEFUL_SET: &str = "member";
+const MEMBERS: usize = 2;
 
 impl Workload<'_> {
-    fn resource(&self) -> String {
-        format!("keelson.dev/{}", self.namespace)
+    pub(super) async fn create<K: Resource>(&self, name: &str, spec: &Value) -> Result<()> {
+        let object = K::from_value(&json!({"metadata": {"namespace": self.namespace, "name": name}, "spec": spec}));
+        self.api().create(&object.expect("the spec fits the kind")).await.map(drop)
     }
 
-    fn set_size(&self) -> usize {
-        self.nodes.len().clamp(1, MAX_SET_SIZE)
-    }
-
-    pub(super) async fn offer_slots(&self, offered: bool) -> Result<()> {
-        let slots = json!({self.resource(): offered.then(|| NODE_SLOTS.to_string())});
-        let patch = Patch::Merge(json!({"status": {"capacity": slots, "allocatable": slots}}));
-        for node in &self.nodes {
-            self.any.api::<Node>().patch_status(&Key::cluster(node), &patch).await?;
-        }
-        let mut history = self.journal.open();
-        (history.set_size, history.node_slots) = (self.set_size(), NODE_SLOTS);
-        Ok(())
+    pub(super) async fn create_stateful_set(&self) -> Result<()> {
+        let spec = json!({
+            "replicas": MEMBERS,
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": {"set": STATEFUL_SET}},
+            "template": template(STATEFUL_SET),
+        });
+        self.create::<StatefulSet>(STATEFUL_SET, &spec).await
     }
 
     pub(super) async fn churn_pods(&self) {
-        for number in 1.. {
+        for step in 1.. {
             // The callers keep the count of errors. Here the next step makes up for one.
-            let _failed = self.step(number).await;
+            let _failed = tokio::join!(self.delete_pods(), self.turn_sets(step), self.turn_jobs(step));
             sleep(STEP_PAUSE).await;
         }
     }
 
-    async fn step(&self, number: u32) -> Result<()> {
+    /// Those that have ended go too, which must not change what a Job has counted.
+    async fn delete_pods(&self) -> Result<()> {
         let pods = self.api::<Pod>().list(&self.own()).await?.items;
-        if let Some(victim) = pods.choose(&mut rand::rng()).filter(|_| rand::random()).map(Key::of) {
-            self.api::<Pod>().delete(&victim, &DeleteOptions::default()).await?;
-        }
-        if self.trim_sets().await?.is_some() {
-            self.api().create(&self.replica_set(&format!("set-{number:04}"))).await?;
+        let pick = |(owner, chance)| {
+            pods.iter()
+                .filter(|pod| owner_of(pod) == owner)
+                .choose(&mut rand::rng())
+                .filter(|_| rand::random_bool(chance))
+        };
+        let picked = [(Owner::ReplicaSet, 0.5), (Owner::StatefulSet, 0.25), (Owner::Job, 0.25)].map(pick);
+        for victim in picked.into_iter().flatten().chain(pods.iter().filter(|pod| pod.is_finished())) {
+            self.api::<Pod>().delete(&Key::of(victim), &DeleteOptions::default()).await?;
         }
         Ok(())
-    }
-
-    /// Deletes the oldest if there are too many. Otherwise it returns them.
-    async fn trim_sets(&self) -> Result<Option<Vec<ReplicaSet>>> {
-        let sets = self.api::<ReplicaSet>().list(&self.own()).await?.items;
-        if sets.len() <= SETS {
-            return Ok(Some(sets));
-        }
-        self.api::<ReplicaSet>().delete(&Key::of(&sets[0]), &DeleteOptions::default()).await.map(|()| None)
-    }
-
-    fn replica_set(&self, name: &str) -> ReplicaSet {
-        let leaves = |taint| json!({"key": taint, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1});
-        let pod = json!({
-            "containers": [{"name": "pause", "image": pause::NAME, "resources": {"limits": {self.resource(): "1"}}}],
-            "tolerations": (["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"].map(leaves)),
-            "terminationGracePeriodSeconds": 1,
-            "automountServiceAccountToken": false,
-        });
-        let labels = json!({"set": name});
-        let template = json!({"metadata": {"labels": labels}, "spec": pod});
-        let spec = json!({"replicas": self.set_size(), "selector": {"matchLabels": labels}, "template": template});
-        ReplicaSet::from_value(&json!({"metadata": {"namespace": self.namespace, "name": name}, "spec": spec}))
-            .expect("it is a ReplicaSet")
     }
 
     pub(super) async fn watch_pods(&self) {
         let seen = |pod: &Pod| {
             PodNews::Seen(PodState {
                 name: pod.metadata.name.clone(),
+                uid: pod.metadata.uid.clone(),
                 at: self.journal.now(),
                 version: version(&pod.metadata.resource_version),
+                owner: owner_of(pod),
                 set: set_of(pod).into(),
+                hostname: pod.spec.hostname.clone(),
                 node: pod.spec.node_name.clone(),
                 deleting: pod.metadata.is_deleting(),
                 finished: pod.is_finished(),
+                succeeded: pod.status.phase == "Succeeded",
             })
         };
         let note = |news: News<Pod>| {
@@ -111,24 +88,47 @@ impl Workload<'_> {
     }
 
     pub(super) async fn unsettled_pods(&self) -> Result<Vec<String>> {
-        let Some(sets) = self.trim_sets().await? else { return Ok(vec!["a ReplicaSet has just been deleted".into()]) };
+        let mut obstacles = self.unfinished_jobs().await?;
         let pods = self.api::<Pod>().list(&self.own()).await?.items;
-        let strays = pods
-            .iter()
-            .filter(|pod| pod.metadata.is_deleting() || sets.iter().all(|set| set.metadata.name != set_of(pod)));
-        let mut obstacles: Vec<_> = strays.map(|pod| format!("the pod {} should be gone", pod.metadata.name)).collect();
-        for name in sets.iter().map(|set| &set.metadata.name) {
-            // Without nodes, to exist is all that a pod can do.
-            let working =
-                pods.iter().filter(|pod| set_of(pod) == name && (pod.is_ready() || self.nodes.is_empty())).count();
-            if working != self.set_size() {
-                obstacles.push(format!("{name} has {working} ready pods, and wants {}", self.set_size()));
-            }
+        let of = |owner| Vec::from_iter(pods.iter().filter(|pod| owner_of(pod) == owner));
+        obstacles.extend(self.unsettled_sets(&of(Owner::ReplicaSet)).await?);
+        obstacles.extend(self.shortfall(STATEFUL_SET, MEMBERS, &of(Owner::StatefulSet)));
+        let leaving = pods.iter().filter(|pod| pod.metadata.is_deleting() || owner_of(pod) == Owner::Job);
+        obstacles.extend(leaving.map(|pod| format!("the pod {} should be gone", pod.metadata.name)));
+        let listed = pods.iter().map(|pod| (pod.metadata.name.as_str(), version(&pod.metadata.resource_version)));
+        if self.journal.open().last_pod_versions() != listed.collect() {
+            obstacles.push("the watch of pods has not caught up".into());
         }
         Ok(obstacles)
     }
+
+    pub(super) fn shortfall(&self, set: &str, wanted: usize, pods: &[&Pod]) -> Option<String> {
+        // Without nodes, to exist is all that a pod can do.
+        let working = pods.iter().filter(|pod| set_of(pod) == set && (pod.is_ready() || self.nodes.is_empty())).count();
+        (working != wanted).then(|| format!("{set} has {working} ready pods, and wants {wanted}"))
+    }
 }
 
-fn set_of(pod: &Pod) -> &str {
+/// Of a pod that does nothing, and soon leaves a node that is lost.
+pub fn template(set: &str) -> Value {
+    let leaves = |taint| json!({"key": taint, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1});
+    let spec = json!({
+        "containers": [{"name": "pause", "image": pause::NAME}],
+        "tolerations": (["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"].map(leaves)),
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": false,
+    });
+    json!({"metadata": {"labels": {"set": set}}, "spec": spec})
+}
+
+pub fn set_of(pod: &Pod) -> &str {
     pod.metadata.controller().map_or("", |owner| &owner.name)
+}
+
+fn owner_of(pod: &Pod) -> Owner {
+    match pod.metadata.controller().map(|owner| owner.kind.as_str()) {
+        Some("StatefulSet") => Owner::StatefulSet,
+        Some("Job") => Owner::Job,
+        _ => Owner::ReplicaSet,
+    }
 }
