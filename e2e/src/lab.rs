@@ -131,6 +131,13 @@ impl Lab {
         self.field("pods", ".items[*].status.podIP")?.split_whitespace().map(fetch).collect()
     }
 
+    /// The sum of the API server's series whose lines have all these parts.
+    pub fn metric(&self, parts: &[&str]) -> u32 {
+        let metrics = self.kubectl(&["get", "--raw", "/metrics"]).succeeds();
+        let series = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
+        series.filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).sum()
+    }
+
     pub fn pids(&self) -> BTreeMap<String, u32> {
         let parse = |line: &str| line.split_once(' ').map(|(name, pid)| (name.into(), pid.parse().unwrap())).unwrap();
         self.keelson(&["pids"]).succeeds().lines().map(parse).collect()

@@ -37,6 +37,70 @@ fn dependents_are_collected_orphaned_or_waited_for() {
 }
 
 #[test]
+fn a_cycle_of_owners_goes_in_the_foreground() {
+    let lab = Lab::without_nodes();
+    let uids =
+        ["egg", "hen"].map(|name| kubectl(&lab, &format!("create configmap {name} -o jsonpath={{.metadata.uid}}")));
+    for (name, owner, uid) in [("hen", "egg", &uids[0]), ("egg", "hen", &uids[1])] {
+        let owner = format!(
+            r#"{{"apiVersion":"v1","kind":"ConfigMap","name":"{owner}","uid":"{uid}","blockOwnerDeletion":true}}"#
+        );
+        kubectl(&lab, &format!(r#"patch configmap {name} -p {{"metadata":{{"ownerReferences":[{owner}]}}}}"#));
+    }
+    kubectl(&lab, "delete configmap egg --cascade=foreground --timeout 120s");
+    eventually_is("kube-root-ca.crt", || names(&lab, "configmaps"));
+}
+
+#[test]
+fn a_stateful_sets_claims_stay_or_go_as_its_policy_says() {
+    let lab = Lab::without_nodes();
+    lab.apply(
+        "---\n{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {replicas: 3, podManagementPolicy: Parallel,
+          ordinals: {start: 4}, selector: {matchLabels: {app: db}},
+          template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: db}]}},
+          volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}}",
+    );
+    eventually_is("db-4 db-5 db-6", || names(&lab, "pods"));
+    kubectl(&lab, "scale statefulset db --replicas 2");
+    eventually_is("db-4 db-5 data-db-4 data-db-5 data-db-6", || names(&lab, "pods,pvc"));
+
+    let policy = r#"{"whenScaled":"Delete","whenDeleted":"Delete"}"#;
+    kubectl(
+        &lab,
+        &format!(
+            r#"patch statefulset db -p {{"spec":{{"replicas":1,"persistentVolumeClaimRetentionPolicy":{policy}}}}}"#
+        ),
+    );
+    eventually_is("db-4 data-db-4 data-db-6", || names(&lab, "pods,pvc"));
+    kubectl(&lab, "delete statefulset db");
+    eventually_is("data-db-6", || names(&lab, "pods,pvc"));
+}
+
+#[test]
+fn a_budget_lets_a_pod_be_evicted_only_while_enough_others_are_ready() {
+    let lab = Lab::without_nodes();
+    kubectl(&lab, "create deployment web --image web --replicas 2");
+    kubectl(&lab, "create pdb web --selector app=web --max-unavailable 1");
+    eventually_is(2, || count(&lab, "pods"));
+    let pods = names(&lab, "pods").unwrap();
+    let ready = r#"{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}"#;
+    pods.split(' ').for_each(|pod| drop(kubectl(&lab, &format!("patch pod {pod} --subresource status -p {ready}"))));
+    eventually_is("1", || lab.field("pdb/web", ".status.disruptionsAllowed"));
+
+    let evict = |pod: &str| {
+        let mut command =
+            lab.kubectl(&["create", "--raw", &format!("/api/v1/namespaces/default/pods/{pod}/eviction"), "-f", "-"]);
+        command
+            .input(&format!(r#"{{"apiVersion":"policy/v1","kind":"Eviction","metadata":{{"name":"{pod}"}}}}"#))
+            .attempt()
+    };
+    let (first, second) = pods.split_once(' ').unwrap();
+    evict(first).unwrap();
+    eventually_is("1", || lab.field("pdb/web", ".status.currentHealthy"));
+    assert!(evict(second).unwrap_err().contains("disruption budget"));
+}
+
+#[test]
 fn a_namespace_is_furnished_and_in_the_end_emptied() {
     let lab = Lab::without_nodes();
     kubectl(&lab, "create namespace shop");

@@ -77,17 +77,10 @@ impl Drop for Manager {
     }
 }
 
-/// The sum of the API server's series whose lines have all these parts.
-fn metric(lab: &Lab, parts: &[&str]) -> u32 {
-    let metrics = lab.kubectl(&["get", "--raw", "/metrics"]).succeeds();
-    let series = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
-    series.filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).sum()
-}
-
 /// How many creations of a pod were granted, and how many fenced off.
 fn creations(lab: &Lab) -> [u32; 2] {
     ["201", "412"].map(|code| {
-        metric(lab, &["apiserver_request_total", r#"verb="create""#, r#"resource="pods""#, &format!("code=\"{code}\"")])
+        lab.metric(&["apiserver_request_total", r#"verb="create""#, r#"resource="pods""#, &format!("code=\"{code}\"")])
     })
 }
 
@@ -174,7 +167,7 @@ fn every_verb_that_writes_is_fenced() {
     });
     lab.kubectl(&["delete", "lease/till"]).succeeds();
     assert_eq!(send("holder=ann&transitions=0", writes[0]), "412");
-    assert!(metric(&lab, &["apiserver_fenced_writes_total"]) > 2 * writes.len() as u32);
+    assert!(lab.metric(&["apiserver_fenced_writes_total"]) > 2 * writes.len() as u32);
 }
 
 #[test]

@@ -12,6 +12,8 @@ mod lost_nodes;
 mod node;
 mod operator;
 mod outside;
+mod rest;
+mod rollouts;
 mod scheduling;
 mod services;
 mod store;

@@ -24,8 +24,6 @@ use crate::agent::{Agent, RETRY, pause, persist};
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 const CHECK_PERIOD: Duration = Duration::from_secs(10);
 const CHECK_LIMIT: Duration = Duration::from_secs(10);
-/// An unchanged status is written this often. The Lease is the sign of life.
-const HEARTBEAT: Duration = Duration::from_mins(5);
 
 /// Creates the Node, or takes up the one of our name.
 pub async fn register(agent: &Agent) {
@@ -62,13 +60,12 @@ pub async fn report_status(agent: &Agent) {
         _ => notify.notify_one(),
     });
     let mut configured = agent.network_configured.subscribe();
-    let (mut written, mut failures, mut unready_checks) = (Instant::now(), 0, 0_u32);
+    let (mut failures, mut unready_checks) = (0, 0_u32);
     loop {
         let report = Report::gather(agent, CHECK_LIMIT).await;
         agent.network_ready.send_if_modified(|ready| std::mem::replace(ready, report.is_ready()) != report.is_ready());
-        match write_status(agent, &report, written.elapsed() >= HEARTBEAT).await {
-            Ok(true) => (written, failures) = (Instant::now(), 0),
-            Ok(false) => failures = 0,
+        match write_status(agent, &report).await {
+            Ok(()) => failures = 0,
             Err(error) => {
                 pause("report the node's status", &error, &mut failures).await;
                 continue;
@@ -83,13 +80,13 @@ pub async fn report_status(agent: &Agent) {
     }
 }
 
-/// Says whether it wrote.
-async fn write_status(agent: &Agent, report: &Report, heartbeat_due: bool) -> Result<bool> {
-    let Some(stored) = agent.node() else { return Ok(false) };
+/// Only a change is written: the Lease is the sign of life.
+async fn write_status(agent: &Agent, report: &Report) -> Result<()> {
+    let Some(stored) = agent.node() else { return Ok(()) };
     let now = Time::now();
     let mut status = status::status(&stored.status, report, now);
-    if status == stored.status && !heartbeat_due {
-        return Ok(false);
+    if status == stored.status {
+        return Ok(());
     }
     status::beat(&mut status, now);
     let node = Node { status, ..Node::clone(&stored) };
@@ -100,7 +97,7 @@ async fn write_status(agent: &Agent, report: &Report, heartbeat_due: bool) -> Re
         let message = format!("Node {} status is now: {reason}", node.metadata.name);
         agent.events.normal(node.object_reference(), reason, message);
     }
-    Ok(true)
+    Ok(())
 }
 
 pub async fn renew_lease(agent: &Agent) {
