@@ -36,6 +36,14 @@ pub fn controller_key<O: Resource>(metadata: &ObjectMeta) -> Option<Key> {
     Some(Key::new(&metadata.namespace, &controller.name))
 }
 
+/// To be asked before an object is given to `owner`, which may have just orphaned it in a deletion that the cache has yet
+/// to show.
+pub async fn confirm<O: Resource>(owner: &O, owners: &Api<O>) -> anyhow::Result<()> {
+    let live = owners.get(&Key::of(owner)).await?;
+    ensure!(live.metadata().uid == owner.metadata().uid && !live.metadata().is_deleting(), "it is being deleted");
+    Ok(())
+}
+
 /// The objects of one kind, by their controller.
 #[derive(Clone)]
 pub struct Dependents<D> {
@@ -122,10 +130,8 @@ impl<D: Resource> Dependents<D> {
                 Claim::Release => json!({"$patch": "delete", "uid": metadata.uid}),
                 Claim::Adopt => owner.controller_reference().to_value(),
             };
-            // The stray may have just been orphaned by this very owner, whose deletion the cache has yet to show.
             if verdict == Claim::Adopt && !confirmed {
-                let live = owners.get(&Key::of(owner)).await?;
-                ensure!(live.metadata().uid == metadata.uid && !live.metadata().is_deleting(), "it is being deleted");
+                confirm(owner, owners).await?;
                 confirmed = true;
             }
             let patch = json!({"metadata": {"uid": object.metadata().uid, "ownerReferences": [reference]}});

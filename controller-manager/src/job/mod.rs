@@ -15,7 +15,7 @@ use keelson_api::core::Pod;
 use keelson_client::{Key, Patch, Queue, Result, Subscription};
 use serde_json::json;
 
-use self::attempt::{FINALIZER, is_tracked};
+use self::attempt::FINALIZER;
 pub use self::expiry::JobExpiry;
 pub use self::leftovers::JobLeftovers;
 use crate::clock::Clock;
@@ -92,9 +92,9 @@ impl Jobs {
     }
 
     async fn dismiss(&self, job: &Job, pod: &Pod) -> Result<()> {
-        if is_tracked(pod) {
-            self.patch(pod, tracked_if_unchanged(pod, false)).await?;
+        match self.pods.owned.all.patch(pod, &tracked_if_unchanged(pod, false)).await? {
+            Some(untracked) => self.pods.delete_one(job, &untracked).await,
+            None => Ok(()),
         }
-        self.pods.delete_one(job, pod).await
     }
 }

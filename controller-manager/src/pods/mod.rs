@@ -8,7 +8,7 @@ use futures::future::join_all;
 use keelson_api::Resource;
 use keelson_api::core::{Pod, PodTemplateSpec};
 use keelson_api::meta::ObjectMeta;
-use keelson_client::{Client, Recorder, Result, delete_exactly};
+use keelson_client::{Client, Recorder, Result, delete_unchanged};
 
 use crate::controller::{Context, MAX_BATCH, for_all, unless_namespace_ends};
 use crate::ownership::Dependents;
@@ -73,15 +73,17 @@ impl Pods {
         outcome.map(|created| created.is_some())
     }
 
+    /// A pod that has changed since the plan saw it is spared: it may have become one that the workload needs.
     pub async fn delete(&self, owner: &impl Resource, pods: &[Arc<Pod>]) -> Result<()> {
         for_all(pods, |pod| self.delete_one(owner, pod)).await
     }
 
     pub async fn delete_one(&self, owner: &impl Resource, pod: &Pod) -> Result<()> {
-        let outcome = self.owned.all.delete(pod, &delete_exactly(&pod.metadata)).await;
+        let outcome = self.owned.all.delete(pod, &delete_unchanged(&pod.metadata)).await;
         let about = owner.object_reference();
         match &outcome {
             Ok(()) => self.recorder.normal(about, "SuccessfulDelete", format!("Deleted pod: {}", pod.metadata.name)),
+            Err(error) if error.is_conflict() => {}
             Err(error) => self.recorder.warning(about, "FailedDelete", format!("Error deleting: {error}")),
         }
         outcome

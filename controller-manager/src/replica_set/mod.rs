@@ -52,7 +52,8 @@ impl<S: Replicated> Controller for ReplicaSets<S> {
         }
 
         // Counted after the writes, so a status that has observed a generation also shows what was done about it.
-        let stated = failure.as_ref().map(|(reason, error)| (*reason, error.to_string()));
+        let lasting = failure.as_ref().filter(|(_, error)| !error.is_conflict());
+        let stated = lasting.map(|(reason, error)| (*reason, error.to_string()));
         let (status, ripens_in) = status::status(&set, &self.pods.owned.of(&set.metadata), stated, (self.now)());
         if status != set.status {
             self.sets.report(owner, &owner.with_status(status)).await?;

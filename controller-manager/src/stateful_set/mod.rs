@@ -19,6 +19,7 @@ use crate::clock::{Clock, sooner};
 use crate::controller::{Context, Controller, Outcome, for_all, unless_namespace_ends};
 use crate::history::{History, Versioned, template_of};
 use crate::notice::announce;
+use crate::ownership::confirm;
 use crate::pods::Pods;
 use crate::writer::Writer;
 
@@ -103,7 +104,7 @@ impl Controller for StatefulSets {
         self.sets.report(set, &StatefulSet { status, ..set.clone() }).await?;
         let is_used = |used: &str| used == name || pods.values().any(|pod| member::revision(pod) == used);
         self.history.trim(set, &revisions, |revision| is_used(&revision.metadata.name)).await?;
-        Ok(outcome.map(|()| sooner(again, ripens_in))?)
+        outcome.map(|()| sooner(again, ripens_in))
     }
 }
 
@@ -123,15 +124,18 @@ impl StatefulSets {
         }
     }
 
-    async fn execute(&self, set: &StatefulSet, plan: Plan) -> Result<()> {
+    async fn execute(&self, set: &StatefulSet, plan: Plan) -> anyhow::Result<()> {
         announce(&self.pods.recorder, set, plan.notices);
+        if !plan.change_claims.is_empty() {
+            confirm(set, &self.sets.api).await?;
+        }
         for_all(&plan.change_claims, |claim| async { self.claims.update(claim).await.map(drop) }).await?;
         self.pods.delete(set, &plan.delete).await?;
         for claim in &plan.create_claims {
             self.create_claim(set, claim).await?;
         }
         self.pods.create(set, &plan.create).await?;
-        for_all(&plan.relabel, |pod| async { self.pods.owned.all.update(pod).await.map(drop) }).await
+        Ok(for_all(&plan.relabel, |pod| async { self.pods.owned.all.update(pod).await.map(drop) }).await?)
     }
 
     async fn create_claim(&self, set: &StatefulSet, claim: &PersistentVolumeClaim) -> Result<()> {

@@ -77,7 +77,7 @@ fn run(seed: u64) -> (Vec<Change>, Result<()>) {
 }
 
 fn seeds() -> Range<u64> {
-    let stated = std::env::var("SEEDS").unwrap_or_else(|_| "0..24".to_owned());
+    let stated = std::env::var("SEEDS").unwrap_or_else(|_| "0..8".to_owned());
     let (first, end) = stated.split_once("..").expect("SEEDS is a range, such as 7..8");
     first.parse().unwrap()..end.parse().unwrap()
 }

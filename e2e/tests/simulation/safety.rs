@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use keelson_api::apps::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use keelson_api::batch::Job;
 use keelson_api::core::{PersistentVolumeClaim, Pod};
-use keelson_api::meta::OwnerReference;
+use keelson_api::meta::{ObjectMeta, OwnerReference};
 use keelson_api::{IntOrString, Object, Time};
 use keelson_kinds::downcast;
 
@@ -14,6 +14,11 @@ use crate::store::{Change, NODE, Objects, USER};
 use crate::workloads::{NODES, is_active, node_of, pods_of};
 
 const INDEX: &str = "batch.kubernetes.io/job-completion-index";
+const COLLECTOR: &str = "generic-garbage-collector";
+/// No controller can know what time does to a pod while its request is under way.
+const FLIGHT_SECONDS: i32 = 2;
+/// A create has no precondition, so it is judged by what has been true for longer than a cache can lag.
+const LAG_SECONDS: i32 = 30;
 
 #[derive(Default)]
 struct World {
@@ -23,6 +28,10 @@ struct World {
     /// By UID, each size that a ReplicaSet or a Job has been given, with its generation.
     sizes: HashMap<String, Vec<(i64, i32)>>,
     started_jobs: HashSet<String>,
+    /// The UIDs of the pods that were made beside an available one.
+    surged: HashSet<String>,
+    /// The UIDs of owners, each with that of an object which it has orphaned.
+    orphaned: HashSet<(String, String)>,
 }
 
 pub fn check(history: &[Change]) -> Result<()> {
@@ -43,6 +52,10 @@ fn is_available(pod: &Pod, min_ready_seconds: i32, now: Time) -> bool {
     is_active(pod) && pod.is_ready() && since.is_some_and(is_ripe)
 }
 
+fn is_live(found: &ObjectMeta, owner: &OwnerReference) -> bool {
+    found.uid == owner.uid && !found.is_deleting()
+}
+
 fn number(bound: &Option<IntOrString>) -> usize {
     bound.as_ref().map_or(0, |bound| bound.at_most_of(0) as usize)
 }
@@ -60,7 +73,7 @@ impl World {
             let owner = pod.metadata.controller().expect("a controller's pod has an owner");
             self.made.insert((owner.uid.clone(), pod.metadata.uid.clone()));
             self.not_twice(pod, owner)?;
-            self.room_for(pod, change.at)?;
+            self.room_for(pod, owner, change.at)?;
         }
         if let Some(job) = change.created::<Job>() {
             ensure!(self.started_jobs.insert(job.metadata.name.clone()), "this run has been started before");
@@ -70,7 +83,7 @@ impl World {
         if let Some(pod) = change.deleted().and_then(downcast::<Pod>) {
             self.may_go(pod, change.at)?;
         }
-        if let Some(object) = change.deleted().filter(|_| change.writer == "generic-garbage-collector") {
+        if let Some(object) = change.deleted().filter(|_| change.writer == COLLECTOR) {
             let lives = |owner: &OwnerReference| {
                 self.objects
                     .everything()
@@ -79,6 +92,19 @@ impl World {
             let owners = &object.metadata().owner_references;
             ensure!(!owners.is_empty() && !owners.iter().any(lives), "it is no garbage");
         }
+        self.orphans_stay_free(change)
+    }
+
+    fn orphans_stay_free(&mut self, change: &Change) -> Result<()> {
+        let ties = |object: &dyn Object| -> HashSet<_> {
+            let metadata = object.metadata();
+            metadata.owner_references.iter().map(|owner| (owner.uid.clone(), metadata.uid.clone())).collect()
+        };
+        let now = ties(&*change.new);
+        if let Some(old) = change.old.as_deref().filter(|_| change.writer == COLLECTOR) {
+            self.orphaned.extend(&ties(old) - &now);
+        }
+        ensure!(self.orphaned.is_disjoint(&now), "it is back with the owner that orphaned it");
         Ok(())
     }
 
@@ -109,7 +135,7 @@ impl World {
         Ok(())
     }
 
-    fn room_for(&self, pod: &Pod, now: Time) -> Result<()> {
+    fn room_for(&mut self, pod: &Pod, owner: &OwnerReference, now: Time) -> Result<()> {
         let app = &pod.metadata.labels["app"];
         let active: Vec<&Pod> = pods_of(&self.objects, app).filter(|pod| is_active(pod)).collect();
         match app.as_str() {
@@ -132,14 +158,19 @@ impl World {
             }
             "surging" => {
                 let spec = &self.objects.get::<DaemonSet>(app).unwrap().spec;
-                let is_doubled = |node: &&str| {
-                    let here: Vec<_> = active.iter().filter(|pod| node_of(pod) == Some(node)).collect();
-                    here.len() > 1 && here.iter().any(|pod| is_available(pod, spec.min_ready_seconds, now))
+                let beside = |pod: &Pod| {
+                    let is_neighbour = |other: &&&Pod| node_of(other) == node_of(pod) && **other != pod;
+                    Vec::from_iter(active.iter().filter(is_neighbour))
                 };
+                if beside(pod).iter().any(|old| is_available(old, spec.min_ready_seconds + LAG_SECONDS, now)) {
+                    self.surged.insert(pod.metadata.uid.clone());
+                }
+                let extra = active.iter().filter(|pod| self.surged.contains(&pod.metadata.uid) && !pod.is_ready());
                 let most = number(&spec.update_strategy.rolling_update.as_ref().unwrap().max_surge);
-                ensure!(NODES.into_iter().filter(is_doubled).count() <= most, "the surge is too large");
+                ensure!(extra.filter(|pod| !beside(pod).is_empty()).count() <= most, "the surge is too large");
             }
-            "parallel" => {
+            // The claims of a set that is gone are collected, and this pod will be too.
+            "parallel" if self.objects.get::<StatefulSet>(app).is_some_and(|set| is_live(&set.metadata, owner)) => {
                 let claim = self.objects.get::<PersistentVolumeClaim>(&format!("data-{}", pod.metadata.name));
                 ensure!(claim.is_some(), "it has no claim");
             }
@@ -172,7 +203,7 @@ impl World {
         };
         let left = pods_of(&self.objects, app).filter(|other| is_available(other, seconds, now)).count();
         ensure!(
-            !is_available(pod, seconds, now) || left >= least,
+            !is_available(pod, if seconds > 0 { seconds + FLIGHT_SECONDS } else { 0 }, now) || left >= least,
             "that leaves {left} available, of the {least} needed"
         );
         Ok(())

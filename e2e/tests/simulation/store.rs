@@ -35,6 +35,8 @@ pub struct Change {
     /// After a removal, the object's last state.
     pub new: Stored,
     pub is_removal: bool,
+    /// `new`, encoded once for all watches.
+    pub json: Vec<u8>,
 }
 
 impl Change {
@@ -178,7 +180,8 @@ impl Store {
         new.metadata_mut().resource_version = (self.history.len() + 1).to_string();
         let (is_removal, new) = (deletion::is_over(&**kind, &*new), Stored::from(new));
         let (elapsed, at, writer, plural) = (clock::elapsed(), clock::now(), writer.to_owned(), kind.resource().plural);
-        let change = Change { elapsed, at, writer, plural, old, new: new.clone(), is_removal };
+        let change =
+            Change { elapsed, at, writer, plural, old, new: new.clone(), is_removal, json: json::encode(&*new) };
         self.objects.apply(&change);
         self.history.push(change);
         self.changed.notify_waiters();

@@ -14,7 +14,7 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use keelson_api::meta::Status;
-use keelson_api::{Message, json, wire};
+use keelson_api::{Message, wire};
 use keelson_client::Client;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
@@ -199,7 +199,7 @@ impl Server {
                     _ => {
                         let store = server.store.lock();
                         let news = store.history[seen..reached].iter().filter(|change| change.plural == plural);
-                        news.flat_map(|change| wire::watch_frame(change.verb(), &json::encode(&*change.new))).collect()
+                        Vec::from_iter(news.map(|change| wire::watch_frame(change.verb(), &change.json))).concat()
                     }
                 };
                 Some((Ok::<_, Infallible>(Bytes::from(frames)), (reached, random)))
