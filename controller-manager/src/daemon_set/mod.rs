@@ -6,36 +6,16 @@ mod site;
 mod tests;
 
 use keelson_api::apps::{ControllerRevision, DaemonSet};
-use keelson_api::core::{Node, PodTemplateSpec};
+use keelson_api::core::Node;
 use keelson_client::{Cache, Change, Key, Queue, Subscription};
 
 use self::plan::Observed;
 use crate::clock::{Clock, sooner};
 use crate::controller::{Context, Controller, Outcome};
-use crate::history::{History, REVISION_LABEL, Versioned};
+use crate::history::{History, REVISION_LABEL};
 use crate::notice::announce;
 use crate::pods::Pods;
 use crate::writer::Writer;
-
-impl Versioned for DaemonSet {
-    const HASH_LABEL: &'static str = REVISION_LABEL;
-
-    fn template(&self) -> &PodTemplateSpec {
-        &self.spec.template
-    }
-
-    fn history_limit(&self) -> Option<i32> {
-        self.spec.revision_history_limit
-    }
-
-    fn collisions(&self) -> Option<i32> {
-        self.status.collision_count
-    }
-
-    fn count_collision(&mut self) {
-        *self.status.collision_count.get_or_insert(0) += 1;
-    }
-}
 
 pub struct DaemonSets {
     sets: Writer<DaemonSet>,

@@ -5,7 +5,7 @@ mod plan;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use keelson_api::apps::ControllerRevision;
+use keelson_api::apps::{ControllerRevision, DaemonSet, StatefulSet};
 use keelson_api::core::PodTemplateSpec;
 use keelson_client::{Cache, Key, Queue, Result, Subscription, delete_unchanged};
 
@@ -27,6 +27,32 @@ pub trait Versioned: Owner {
     fn collisions(&self) -> Option<i32>;
     fn count_collision(&mut self);
 }
+
+macro_rules! versioned {
+    ($($kind:ty: $label:expr),*) => {$(
+        impl Versioned for $kind {
+            const HASH_LABEL: &'static str = $label;
+
+            fn template(&self) -> &PodTemplateSpec {
+                &self.spec.template
+            }
+
+            fn history_limit(&self) -> Option<i32> {
+                self.spec.revision_history_limit
+            }
+
+            fn collisions(&self) -> Option<i32> {
+                self.status.collision_count
+            }
+
+            fn count_collision(&mut self) {
+                *self.status.collision_count.get_or_insert(0) += 1;
+            }
+        }
+    )*};
+}
+
+versioned!(DaemonSet: REVISION_LABEL, StatefulSet: "controller.kubernetes.io/hash");
 
 pub struct Revisions {
     /// Oldest first.

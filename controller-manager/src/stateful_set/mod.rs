@@ -10,40 +10,20 @@ use std::sync::Arc;
 
 use keelson_api::Resource;
 use keelson_api::apps::StatefulSet;
-use keelson_api::core::{PersistentVolumeClaim, Pod, PodTemplateSpec};
+use keelson_api::core::{PersistentVolumeClaim, Pod};
 use keelson_client::{Key, Queue, Result, Subscription};
 
 use self::member::Version;
 use self::plan::{Observed, Plan};
 use crate::clock::{Clock, sooner};
 use crate::controller::{Context, Controller, Outcome, for_all, unless_namespace_ends};
-use crate::history::{History, Versioned, template_of};
+use crate::history::{History, template_of};
 use crate::notice::announce;
 use crate::ownership::confirm;
 use crate::pods::Pods;
 use crate::writer::Writer;
 
 const ACCOUNT: &str = "statefulset-controller";
-
-impl Versioned for StatefulSet {
-    const HASH_LABEL: &'static str = "controller.kubernetes.io/hash";
-
-    fn template(&self) -> &PodTemplateSpec {
-        &self.spec.template
-    }
-
-    fn history_limit(&self) -> Option<i32> {
-        self.spec.revision_history_limit
-    }
-
-    fn collisions(&self) -> Option<i32> {
-        self.status.collision_count
-    }
-
-    fn count_collision(&mut self) {
-        *self.status.collision_count.get_or_insert(0) += 1;
-    }
-}
 
 pub struct StatefulSets {
     sets: Writer<StatefulSet>,

@@ -179,7 +179,7 @@ impl World {
         Ok(())
     }
 
-    /// A rollout takes an available pod only while enough others are.
+    /// A rollout takes an available pod only while enough others are. With a surge, one on the same node must be.
     fn may_go(&self, pod: &Pod, now: Time) -> Result<()> {
         let app = &pod.metadata.labels["app"];
         let (seconds, least) = match app.as_str() {
@@ -188,7 +188,8 @@ impl World {
                 let spare = number(&spec.strategy.rolling_update.as_ref().unwrap().max_unavailable);
                 (spec.min_ready_seconds, spec.replicas.unwrap() as usize - spare)
             }
-            "replacing" | "surging" => {
+            "surging" => (self.objects.get::<DaemonSet>(app).unwrap().spec.min_ready_seconds, 1),
+            "replacing" => {
                 let spec = &self.objects.get::<DaemonSet>(app).unwrap().spec;
                 (
                     spec.min_ready_seconds,
@@ -201,7 +202,8 @@ impl World {
             }
             _ => return Ok(()),
         };
-        let left = pods_of(&self.objects, app).filter(|other| is_available(other, seconds, now)).count();
+        let peers = pods_of(&self.objects, app).filter(|other| app != "surging" || node_of(other) == node_of(pod));
+        let left = peers.filter(|other| is_available(other, seconds, now)).count();
         ensure!(
             !is_available(pod, if seconds > 0 { seconds + FLIGHT_SECONDS } else { 0 }, now) || left >= least,
             "that leaves {left} available, of the {least} needed"

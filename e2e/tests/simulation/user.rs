@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use keelson_api::apps::Deployment;
-use keelson_api::core::Pod;
 use keelson_api::json;
 use keelson_api::meta::DeleteOptions;
 use keelson_kinds::Part;
@@ -67,7 +66,7 @@ fn act(store: &mut Store, step: u32, random: &mut Rng) {
 
 fn harm_a_pod(store: &mut Store, random: &mut Rng) {
     let app = random.choice([&BATTERED.map(|(_, name)| name)[..], &JOBS].concat()).unwrap();
-    let Some(mut pod) = random.choice(Vec::from_iter(workloads::pods_of(&store.objects, app))).map(Pod::clone) else {
+    let Some(mut pod) = random.choice(Vec::from_iter(workloads::pods_of(&store.objects, app))).cloned() else {
         return;
     };
     if random.u32(..3) == 0 && is_active(&pod) && !pod.spec.node_name.is_empty() {
