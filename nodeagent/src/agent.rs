@@ -1,28 +1,32 @@
 //! What all parts of the agent share.
 
-use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use keelson_api::core::{Node, Pod, PodStatus};
+use keelson_api::Resource;
+use keelson_api::core::{Node, Pod};
+use keelson_api::meta::ObjectMeta;
 use keelson_api::pod::Resources;
 use keelson_client::{Backoff, Cache, Client, ClientFlags, Key, Query, Recorder};
 use keelson_process::Process;
-use keelson_proto_cri as cri;
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
 
 use crate::Options;
 use crate::cgroup::{self, Cgroups};
 use crate::config::dns::ClusterDns;
 use crate::config::fields::Downward;
 use crate::folders::Folders;
-use crate::node::Machine;
+use crate::images::Images;
+use crate::node::{Disk, Machine};
 use crate::pod::Metrics;
-use crate::runtime::Runtime;
+use crate::pressure::{self, Pressure};
+use crate::roster::Roster;
+use crate::runtime::{Profile, Runtime};
 use crate::services::Services;
 use crate::sources::Sources;
+use crate::usage::summary::Samples;
 
 /// For whatever the agent cannot do without.
 pub const RETRY: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
@@ -35,14 +39,20 @@ pub struct Agent {
     pub address: String,
     pub port: u16,
     pub machine: Machine,
+    /// What all pods together are held to.
+    pub unreserved: Resources,
+    /// What they are promised: less, so that a pod is evicted before the kernel has to kill.
     pub allocatable: Resources,
+    pub pressure: watch::Sender<Pressure>,
+    pub samples: Samples,
     pub cluster_dns: ClusterDns,
     pub folders: Folders,
     pub cgroups: Cgroups,
     pub metrics: Metrics,
 
     pub runtime: Runtime,
-    runtime_name: OnceLock<String>,
+    profile: OnceLock<Profile>,
+    pub images: Images,
     pub pulls: Semaphore,
     /// What keeps the agent's own part of the network from being in place.
     pub network_configured: watch::Sender<Result<(), String>>,
@@ -55,9 +65,11 @@ pub struct Agent {
     pub events: Recorder,
     /// Holds this node alone.
     pub nodes: Cache<Node>,
+    /// Cancelled once `nodes` has had the Node.
+    pub registered: CancellationToken,
     pub pods: Cache<Pod>,
-    /// By UID. They are ahead of those in `pods`.
-    pub statuses: Mutex<HashMap<String, Arc<PodStatus>>>,
+    pub static_pods: watch::Sender<Vec<Arc<Pod>>>,
+    pub roster: Roster,
     pub services: Services,
     pub sources: Sources,
 }
@@ -71,22 +83,29 @@ impl Agent {
         };
         let runtime = Runtime::new(&options.container_runtime_endpoint)?;
         ensure!(nix::unistd::geteuid().is_root(), "the node agent needs root: it makes mounts, cgroups and routes");
+        let (high, low) = (options.image_gc_high_threshold, options.image_gc_low_threshold);
+        ensure!(low <= high, "--image-gc-low-threshold, {low}, is above --image-gc-high-threshold, {high}");
         let folders = Folders::create(&options.root_dir, &options.pod_logs_dir)?;
         let machine = Machine::inspect(&options.root_dir, options.max_pods)?;
-        let allocatable = machine.allocatable(options.kube_reserved.iter().chain(&options.system_reserved))?;
-        let cgroups = Cgroups::new(cgroup::MOUNT.as_ref(), &options.cgroup_root);
-        cgroups.set_up(&allocatable)?;
+        let reserved = || options.kube_reserved.iter().chain(&options.system_reserved);
+        let margins = pressure::margins(&options.eviction_hard, &machine.capacity);
+        let (unreserved, allocatable) =
+            (machine.capacity_less(reserved())?, machine.capacity_less(reserved().chain(&margins))?);
         Ok(Arc::new(Self {
             address: options.node_ip.to_string(),
             port,
             machine,
+            unreserved,
             allocatable,
+            pressure: watch::Sender::default(),
+            samples: Samples::default(),
             cluster_dns: ClusterDns { servers: options.cluster_dns.clone(), domain: options.cluster_domain.clone() },
             folders,
-            cgroups,
+            cgroups: Cgroups::new(cgroup::MOUNT.as_ref(), &options.cgroup_root),
             metrics: Metrics::register(process),
             runtime,
-            runtime_name: OnceLock::new(),
+            profile: OnceLock::new(),
+            images: Images::default(),
             pulls: Semaphore::new(MAX_PULLS),
             network_configured: watch::Sender::new(Err("the agent is starting".to_owned())),
             network_ready: watch::Sender::default(),
@@ -94,7 +113,9 @@ impl Agent {
             events: Recorder::new(&client, "kubelet", &options.node_name),
             nodes: Cache::start(client.api(), Query::only(&Key::cluster(&options.node_name))),
             pods: Cache::start(client.api(), Query::all().field("spec.nodeName", &options.node_name)),
-            statuses: Mutex::default(),
+            registered: CancellationToken::new(),
+            static_pods: watch::Sender::default(),
+            roster: Roster::default(),
             services: Services::default(),
             sources: Sources::new(client.clone()),
             client,
@@ -103,20 +124,33 @@ impl Agent {
         }))
     }
 
-    /// Waits for the runtime, and checks that we can work with it.
+    /// Waits for the runtime, and makes the cgroups in its way.
     pub async fn meet_runtime(&self) -> Result<()> {
-        let version = persist("reach the container runtime", || self.runtime.version()).await;
-        tracing::info!(version.runtime_name, version.runtime_version, "found the container runtime");
-        self.runtime_name.get_or_init(|| version.runtime_name);
-        ensure!(
-            self.runtime.cgroup_driver().await? != Some(cri::CgroupDriver::Systemd),
-            "the runtime uses the systemd cgroup driver, which is not supported: set SystemdCgroup = false for containerd"
-        );
-        Ok(())
+        let profile = persist("reach the container runtime", || self.runtime.profile()).await;
+        let driver = profile.driver.unwrap_or(self.options.cgroup_driver);
+        tracing::info!(profile.name, ?driver, "found the container runtime");
+        self.profile.get_or_init(|| profile);
+        self.cgroups.set_up(driver, &self.unreserved)
     }
 
-    pub fn runtime_name(&self) -> &str {
-        self.runtime_name.get().map_or("", String::as_str)
+    pub fn profile(&self) -> &Profile {
+        static UNKNOWN: LazyLock<Profile> = LazyLock::new(Profile::default);
+        self.profile.get().unwrap_or(&UNKNOWN)
+    }
+
+    pub fn own_disk(&self) -> Result<Disk> {
+        Disk::under(&self.options.root_dir)
+    }
+
+    pub fn image_disk(&self) -> Result<Disk> {
+        Disk::under(self.profile().image_folder.as_ref().unwrap_or(&self.options.root_dir))
+    }
+
+    /// An Event about the Node, which may not be registered yet.
+    pub fn warn(&self, reason: &str, message: impl Into<String>) {
+        let unregistered =
+            || Node { metadata: ObjectMeta::named("", &self.options.node_name), ..Node::default() }.into();
+        self.events.warning(self.node().unwrap_or_else(unregistered).object_reference(), reason, message);
     }
 
     pub fn node_key(&self) -> Key {

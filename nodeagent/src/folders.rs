@@ -90,6 +90,10 @@ fn names_in(folder: &Path) -> Result<Vec<String>> {
     fs::read_dir(folder).with_context(|| format!("read {}", folder.display()))?.map(name).collect()
 }
 
+pub fn read(path: impl AsRef<Path>) -> Result<String> {
+    fs::read_to_string(&path).with_context(|| format!("read {}", path.as_ref().display()))
+}
+
 /// Leaves a file alone that is already right, since a container may be reading it.
 pub fn update(path: &Path, content: &[u8]) -> Result<()> {
     if fs::read(path).is_ok_and(|found| found == content) { Ok(()) } else { write(path, content, 0o644) }

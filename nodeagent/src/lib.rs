@@ -13,18 +13,23 @@ mod agent;
 mod cgroup;
 mod config;
 mod folders;
+mod images;
 mod logs;
 mod network;
 mod node;
 mod options;
 mod pod;
+mod pressure;
+mod roster;
 mod runtime;
 mod server;
 mod services;
 mod sources;
+mod static_pods;
 mod statuses;
 #[cfg(test)]
 mod testing;
+mod usage;
 mod volume;
 
 use anyhow::Result;
@@ -32,6 +37,7 @@ use keelson_process::Process;
 pub use options::Options;
 
 use crate::agent::Agent;
+use crate::static_pods::Manifests;
 
 pub const PROGRAM: &str = "keelson-nodeagent";
 const DEFAULT_PORT: u16 = 10250;
@@ -43,17 +49,14 @@ pub async fn run(options: Options, process: Process) -> Result<()> {
     let routes = server::routes(agent.clone()).merge(process.routes());
     let work = async {
         agent.meet_runtime().await?;
-        node::register(&agent).await;
-        process.set_ready(true);
-        // So that a node which was ready before the agent restarted does not flicker.
-        network::configure(&agent).await;
+        let mut manifests = Manifests::default();
+        manifests.load(&agent).await;
         tokio::join!(
-            node::renew_lease(&agent),
-            node::report_status(&agent),
-            network::maintain(&agent),
             pod::manage(&agent),
-            agent.services.follow(&agent.client),
+            manifests.follow(&agent),
+            pressure::guard(&agent),
             logs::rotate(&agent),
+            join_cluster(&agent, &process),
         );
         Ok(())
     };
@@ -65,4 +68,20 @@ pub async fn run(options: Options, process: Process) -> Result<()> {
         outcome = work => outcome,
         _no_more_starts = serve => Ok(()),
     }
+}
+
+/// All that needs the API server.
+async fn join_cluster(agent: &Agent, process: &Process) {
+    node::register(agent).await;
+    process.set_ready(true);
+    // So that a node which was ready before the agent restarted does not flicker.
+    network::configure(agent).await;
+    tokio::join!(
+        node::renew_lease(agent),
+        node::report_status(agent),
+        network::maintain(agent),
+        agent.services.follow(&agent.client),
+        static_pods::mirror::maintain(agent),
+        images::collect(agent),
+    );
 }

@@ -8,9 +8,13 @@ use keelson_api::{Quantity, names};
 use keelson_client::ClientFlags;
 use keelson_process::{ServingArgs, TelemetryArgs};
 
+use crate::cgroup::Driver;
+use crate::config::sysctls;
+use crate::pressure::Threshold;
+
 /// Runs a node's pods in a container runtime, and connects them to the cluster's network.
 #[derive(Clone, Debug, clap::Parser)]
-#[command(name = crate::PROGRAM, version)]
+#[command(name = crate::PROGRAM, version, args_override_self = true)]
 pub struct Options {
     #[command(flatten)]
     pub client: ClientFlags,
@@ -32,6 +36,12 @@ pub struct Options {
     /// Holds pods' volumes, and seccomp profiles in seccomp/
     #[arg(long, value_name = "DIR", default_value = "/var/lib/keelson/node")]
     pub root_dir: PathBuf,
+    /// Holds the manifests of static pods
+    #[arg(long, value_name = "DIR")]
+    pub pod_manifest_path: Option<PathBuf>,
+    /// Sysctls that pods may set besides the safe ones, such as kernel.msg*,net.core.somaxconn
+    #[arg(long, value_name = "PATTERN,...", value_delimiter = ',', value_parser = sysctl_pattern)]
+    pub allowed_unsafe_sysctls: Vec<String>,
     /// Holds containers' logs
     #[arg(long, value_name = "DIR", default_value = "/var/log/pods")]
     pub pod_logs_dir: PathBuf,
@@ -42,6 +52,9 @@ pub struct Options {
     /// The cgroup in which that of all pods is made
     #[arg(long, value_name = "PATH", default_value = "/", value_parser = cgroup_path, help_heading = "Resources")]
     pub cgroup_root: PathBuf,
+    /// Who makes cgroups, if the runtime does not say
+    #[arg(long, value_name = "DRIVER", default_value = "cgroupfs", help_heading = "Resources")]
+    pub cgroup_driver: Driver,
     /// How many pods fit on the node
     #[arg(long, value_name = "COUNT", default_value_t = 110, help_heading = "Resources")]
     pub max_pods: u16,
@@ -51,6 +64,22 @@ pub struct Options {
     /// What is kept from pods for the rest of the machine
     #[arg(long, value_name = "RESOURCE=QUANTITY,...", value_delimiter = ',', value_parser = reservation, help_heading = "Resources")]
     pub system_reserved: Vec<(String, Quantity)>,
+    /// When pods are evicted. Unless they are named, these hold: memory.available<100Mi, nodefs.available<256Mi,
+    /// imagefs.available<256Mi, pid.available<256
+    #[arg(long, value_name = "SIGNAL<AMOUNT,...", value_delimiter = ',', help_heading = "Resources")]
+    pub eviction_hard: Vec<Threshold>,
+    /// How long the node stays under pressure after a shortage has ended
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, help_heading = "Resources")]
+    pub eviction_pressure_transition_seconds: u32,
+    /// How full the images' disk gets before unused ones are removed. With 100, none is removed for room
+    #[arg(long, value_name = "PERCENT", default_value_t = 85, value_parser = clap::value_parser!(u8).range(..=100), help_heading = "Resources")]
+    pub image_gc_high_threshold: u8,
+    /// How full it is when that stops
+    #[arg(long, value_name = "PERCENT", default_value_t = 80, value_parser = clap::value_parser!(u8).range(..=100), help_heading = "Resources")]
+    pub image_gc_low_threshold: u8,
+    /// How long an unused image is kept even if there is room [default: for ever]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Resources")]
+    pub image_maximum_gc_age_seconds: Option<u32>,
 
     /// The range that holds every node's pod range
     #[arg(long, value_name = "CIDR", default_value = "10.244.0.0/16", help_heading = "Network")]
@@ -121,6 +150,11 @@ fn cgroup_path(text: &str) -> Result<PathBuf, String> {
     }
 }
 
+fn sysctl_pattern(text: &str) -> Result<String, String> {
+    let pattern = sysctls::dotted(text);
+    sysctls::namespace(&pattern).map(|_| pattern.clone()).ok_or_else(|| "it would change the whole node".to_owned())
+}
+
 fn reservation(text: &str) -> Result<(String, Quantity), String> {
     match text.split_once('=') {
         Some((name @ ("cpu" | "memory" | "ephemeral-storage"), value)) => Ok((name.to_owned(), amount(value)?)),
@@ -142,6 +176,11 @@ mod tests {
             ("--kube-reserved=gpu=1", "expected cpu="),
             ("--system-reserved=cpu=-1", "must not be negative"),
             ("--container-log-max-size=10m", "must be 1Ki or more"),
+            ("--eviction-hard=memory.available=1Gi", "expected SIGNAL<AMOUNT"),
+            ("--eviction-hard=memory<1Gi", "the signals are memory.available, nodefs.available"),
+            ("--eviction-hard=nodefs.available<100%", "a percentage below 100"),
+            ("--eviction-hard=pid.available<-1", "not negative"),
+            ("--allowed-unsafe-sysctls=vm.*", "the whole node"),
             ("--cgroup-root=/a/../b", "must have no '..'"),
         ] {
             let error = Options::try_parse_from([crate::PROGRAM, flag]).unwrap_err().to_string();

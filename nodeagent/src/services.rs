@@ -36,9 +36,9 @@ impl Services {
         self.0.send_replace(State::Cached(cache));
     }
 
-    /// Waits for the first list, since a container's environment cannot be corrected later.
-    pub async fn all(&self) -> Vec<Arc<Service>> {
-        match self.0.subscribe().wait_for(|state| !matches!(state, State::Unknown)).await.as_deref() {
+    /// It is worth waiting for the first list, since a container's environment cannot be corrected later.
+    pub async fn all(&self, may_wait: bool) -> Vec<Arc<Service>> {
+        match self.0.subscribe().wait_for(|state| !may_wait || !matches!(state, State::Unknown)).await.as_deref() {
             Ok(State::Cached(cache)) => cache.all(),
             _ => Vec::new(),
         }

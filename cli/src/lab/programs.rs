@@ -256,6 +256,8 @@ impl Program {
             ("cni-conf-dir", node::CNI_CONFIG.into()),
             ("cluster-cidr", POD_RANGE.into()),
             ("cgroup-root", lab.cgroup_root(self.host)),
+            // An image that was imported could not be pulled again.
+            ("image-gc-high-threshold", "100".into()),
         ]
     }
 }

@@ -33,6 +33,31 @@ impl Pod {
     pub fn is_ready(&self) -> bool {
         self.status.holds("Ready")
     }
+
+    /// The pod with the resources that its status says its containers have, which during a resize the spec does not.
+    pub fn as_sized(&self) -> Self {
+        let (mut sized, status) = (self.clone(), &self.status);
+        for container in sized.spec.init_containers.iter_mut().chain(&mut sized.spec.containers) {
+            let mut statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
+            if let Some(actual) = statuses.find(|it| it.name == container.name).and_then(|it| it.resources.as_deref()) {
+                container.resources = actual.clone();
+            }
+        }
+        sized
+    }
+
+    /// What it takes from its node. During a resize that is the larger size, unless the new one can never be had.
+    pub fn claimed(&self) -> Resources {
+        // Only a change of the spec starts a second generation.
+        if self.metadata.generation <= 1 {
+            return self.spec.requests();
+        }
+        let mut claimed = self.as_sized().spec.requests();
+        if self.status.condition("PodResizePending").is_none_or(|pending| pending.reason != "Infeasible") {
+            raise(&mut claimed, self.spec.requests());
+        }
+        claimed
+    }
 }
 
 impl PodStatus {

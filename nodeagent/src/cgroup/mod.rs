@@ -2,13 +2,17 @@
 //!
 //! The runtime makes each container's own, inside its pod's.
 
+mod counters;
+mod driver;
 mod settings;
 
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
+pub use driver::Driver;
 use keelson_api::core::Pod;
 use keelson_api::pod::{Qos, Resources};
 use nix::sys::signal::{Signal, kill};
@@ -16,6 +20,7 @@ use nix::unistd::Pid;
 use settings::Version;
 
 use crate::config::resources::{Limits, millicores};
+use crate::usage::Usage;
 
 pub const MOUNT: &str = "/sys/fs/cgroup";
 const CLASSES: [Qos; 3] = [Qos::Guaranteed, Qos::Burstable, Qos::BestEffort];
@@ -23,14 +28,21 @@ const CLASSES: [Qos; 3] = [Qos::Guaranteed, Qos::Burstable, Qos::BestEffort];
 pub struct Cgroups {
     mount: PathBuf,
     version: Version,
-    /// Relative to the top of each hierarchy.
+    /// Known once the runtime has answered.
+    driver: OnceLock<Driver>,
+    /// From the top of each hierarchy, as cgroupfs spells it.
     pods: PathBuf,
 }
 
 impl Cgroups {
     pub fn new(mount: &Path, root: &Path) -> Self {
         let version = if mount.join("cgroup.controllers").exists() { Version::V2 } else { Version::V1 };
-        Self { mount: mount.to_owned(), version, pods: root.strip_prefix("/").unwrap_or(root).join("kubepods") }
+        Self {
+            mount: mount.to_owned(),
+            version,
+            driver: OnceLock::new(),
+            pods: root.strip_prefix("/").unwrap_or(root).join("kubepods"),
+        }
     }
 
     /// Whether a container can be kept from swapping. Where it cannot, asking for that fails.
@@ -39,10 +51,11 @@ impl Cgroups {
         self.folder("memory", &self.pods).join(file).exists()
     }
 
-    /// Holds all pods together to the node's allocatable.
-    pub fn set_up(&self, allocatable: &Resources) -> Result<()> {
-        let memory_bytes = allocatable.get("memory").map(|memory| memory.value());
-        self.apply(&self.pods, Limits { memory_bytes, ..Limits::weight_only(millicores(allocatable)) })?;
+    /// Holds all pods together to what is not reserved for others.
+    pub fn set_up(&self, driver: Driver, unreserved: &Resources) -> Result<()> {
+        self.driver.get_or_init(|| driver);
+        let memory_bytes = unreserved.get("memory").map(|memory| memory.value());
+        self.apply(&self.pods, Limits { memory_bytes, ..Limits::weight_only(millicores(unreserved)) })?;
         self.apply(&self.class(Qos::BestEffort), Limits::weight_only(0))
     }
 
@@ -53,11 +66,18 @@ impl Cgroups {
 
     /// The pod's cgroup as the runtime wants it named.
     pub fn parent(&self, pod: &Pod) -> String {
-        format!("/{}", self.pod(pod.spec.qos(), &pod.metadata.uid).display())
+        format!("/{}", self.driver().path(&self.of(pod)).display())
     }
 
-    pub fn create(&self, pod: &Pod) -> Result<()> {
-        self.apply(&self.pod(pod.spec.qos(), &pod.metadata.uid), Limits::of_pod(pod))
+    /// Makes the pod's cgroup, or changes its limits.
+    pub fn limit(&self, pod: &Pod, limits: Limits) -> Result<()> {
+        self.apply(&self.of(pod), limits)
+    }
+
+    /// What one pod uses, or all together.
+    pub fn usage(&self, pod: Option<&Pod>) -> Result<Usage> {
+        let group = pod.map_or_else(|| self.pods.clone(), |pod| self.of(pod));
+        counters::usage(self.version, |name| crate::folders::read(self.file(&group, name)))
     }
 
     /// Looks in every class and hierarchy: the spec may be gone, and the runtime uses more controllers than we do.
@@ -66,8 +86,23 @@ impl Cgroups {
             Version::V1 => subfolders(&self.mount)?,
             Version::V2 => vec![self.mount.clone()],
         };
-        let mut folders = hierarchies.iter().flat_map(|top| CLASSES.map(|class| top.join(self.pod(class, uid))));
-        folders.try_for_each(|folder| remove_tree(&folder).with_context(|| format!("remove {}", folder.display())))
+        for group in CLASSES.map(|class| self.pod(class, uid)) {
+            if self.driver() == Driver::Systemd {
+                driver::stop_slice(&group)?;
+            }
+            for folder in hierarchies.iter().map(|top| top.join(self.driver().path(&group))) {
+                remove_tree(&folder).with_context(|| format!("remove {}", folder.display()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn driver(&self) -> Driver {
+        self.driver.get().copied().unwrap_or_default()
+    }
+
+    fn of(&self, pod: &Pod) -> PathBuf {
+        self.pod(pod.spec.qos(), &pod.metadata.uid)
     }
 
     fn class(&self, class: Qos) -> PathBuf {
@@ -83,13 +118,19 @@ impl Cgroups {
     }
 
     fn folder(&self, controller: &str, group: &Path) -> PathBuf {
-        match self.version {
-            Version::V1 => self.mount.join(controller).join(group),
-            Version::V2 => self.mount.join(group),
-        }
+        let top = if self.version == Version::V1 { self.mount.join(controller) } else { self.mount.clone() };
+        top.join(self.driver().path(group))
+    }
+
+    /// A file's name begins with that of its controller.
+    fn file(&self, group: &Path, name: &str) -> PathBuf {
+        self.folder(name.split('.').next().unwrap_or(name), group).join(name)
     }
 
     fn apply(&self, group: &Path, limits: Limits) -> Result<()> {
+        if self.driver() == Driver::Systemd {
+            return driver::start_slice(group, &settings::properties(self.version, limits));
+        }
         for controller in ["cpu", "memory"] {
             let top = self.folder(controller, Path::new(""));
             ensure!(top.is_dir(), "the {controller} cgroup controller is not mounted at {}", top.display());
@@ -98,14 +139,11 @@ impl Cgroups {
         }
         if self.version == Version::V2 {
             // A controller reaches a group only if every group above passes it on, from the top down.
-            for above in group.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
+            for above in driver::from_the_top(group).filter(|above| *above != group) {
                 write(&self.mount.join(above).join("cgroup.subtree_control"), "+cpu +memory")?;
             }
         }
-        settings::files(self.version, limits).into_iter().try_for_each(|(file, value)| {
-            let controller = file.split('.').next().unwrap_or(file);
-            write(&self.folder(controller, group).join(file), &value)
-        })
+        settings::files(self.version, limits).iter().try_for_each(|(name, value)| write(&self.file(group, name), value))
     }
 }
 
@@ -161,11 +199,17 @@ mod tests {
         let mount = tempfile::tempdir().unwrap();
         let at = |path: &str| mount.path().join(path);
         let cgroups = Cgroups::new(mount.path(), Path::new("/lab"));
-        assert!(cgroups.create(&burstable()).unwrap_err().to_string().contains("cpu cgroup controller is not mounted"));
+        assert!(
+            cgroups
+                .limit(&burstable(), Limits::of_pod(&burstable()))
+                .unwrap_err()
+                .to_string()
+                .contains("cpu cgroup controller is not mounted")
+        );
         for folder in ["cpu", "memory", "pids/lab/kubepods/besteffort/podold/container"] {
             fs::create_dir_all(at(folder)).unwrap();
         }
-        cgroups.create(&burstable()).unwrap();
+        cgroups.limit(&burstable(), Limits::of_pod(&burstable())).unwrap();
         assert_eq!(cgroups.parent(&burstable()), "/lab/kubepods/burstable/podu");
         let read = |path| fs::read_to_string(at(path)).unwrap();
         assert_eq!(read("cpu/lab/kubepods/burstable/podu/cpu.shares"), "1024");
@@ -180,8 +224,8 @@ mod tests {
         let mount = tempfile::tempdir().unwrap();
         fs::write(mount.path().join("cgroup.controllers"), "cpu memory").unwrap();
         let cgroups = Cgroups::new(mount.path(), Path::new("/"));
-        cgroups.set_up(&[("memory".to_owned(), "1Gi".parse().unwrap())].into()).unwrap();
-        cgroups.create(&burstable()).unwrap();
+        cgroups.set_up(Driver::Cgroupfs, &[("memory".to_owned(), "1Gi".parse().unwrap())].into()).unwrap();
+        cgroups.limit(&burstable(), Limits::of_pod(&burstable())).unwrap();
         let read = |path: &str| fs::read_to_string(mount.path().join(path)).unwrap();
         for above in ["", "kubepods/", "kubepods/burstable/"] {
             assert_eq!(read(&format!("{above}cgroup.subtree_control")), "+cpu +memory");

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use keelson_api::core::{Container, Pod};
 use keelson_proto_cri as cri;
 
@@ -10,7 +10,7 @@ use super::env::{Env, expand};
 use super::resources::{Limits, oom_score};
 use super::{sandbox, security};
 use crate::folders::log_name;
-use crate::runtime::keys;
+use crate::runtime::{Abilities, keys};
 
 /// What was found out or prepared for the run.
 pub struct Parts<'a> {
@@ -23,12 +23,18 @@ pub struct Parts<'a> {
     pub target: Option<String>,
     pub node_memory_bytes: i64,
     pub accounts_swap: bool,
+    pub abilities: Abilities,
     pub seccomp_profiles: &'a Path,
 }
 
 pub fn config(pod: &Pod, container: &Container, parts: Parts<'_>) -> Result<cri::ContainerConfig> {
     let Parts { attempt, env, .. } = parts;
     let mut security_context = security::of_container(pod, container, parts.image, parts.seccomp_profiles)?;
+    ensure!(
+        parts.abilities.strict_groups
+            || security_context.supplemental_groups_policy() == cri::SupplementalGroupsPolicy::Merge,
+        "the node's runtime does not support the supplementalGroupsPolicy Strict"
+    );
     if let (Some(namespaces), Some(target)) = (&mut security_context.namespace_options, parts.target) {
         namespaces.set_pid(cri::NamespaceMode::Target);
         namespaces.target_id = target;
@@ -40,11 +46,8 @@ pub fn config(pod: &Pod, container: &Container, parts: Parts<'_>) -> Result<cri:
         (keys::STREAK, parts.streak.to_string()),
         (keys::IMAGE, container.image.clone()),
     ];
-    let mut resources = Limits::of_container(pod, container).to_cri(oom_score(pod, container, parts.node_memory_bytes));
-    if parts.accounts_swap {
-        // This counts memory and swap together, so a container cannot swap its way past its limit.
-        resources.memory_swap_limit_in_bytes = resources.memory_limit_in_bytes;
-    }
+    let mut resources = Limits::of_container(pod, container).to_cri(parts.accounts_swap);
+    resources.oom_score_adj = oom_score(pod, container, parts.node_memory_bytes);
     Ok(cri::ContainerConfig {
         metadata: Some(cri::ContainerMetadata { name: container.name.clone(), attempt }),
         // By id, so that the image which runs is the one that was checked.

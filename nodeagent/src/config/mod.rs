@@ -7,3 +7,4 @@ pub mod fields;
 pub mod resources;
 pub mod sandbox;
 pub mod security;
+pub mod sysctls;

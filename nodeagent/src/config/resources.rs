@@ -50,15 +50,41 @@ impl Limits {
         Self::new(&resources.requests, |name| stated(&resources.limits, name).or_else(|| whole_limit(pod, name)))
     }
 
-    pub fn to_cri(self, oom_score_adj: i64) -> LinuxContainerResources {
+    /// Room for both.
+    pub fn beside(self, other: Self) -> Self {
+        let sum = |one: Option<i64>, other: Option<i64>| Some(one?.saturating_add(other?));
+        Self {
+            cpu_quota: sum(self.cpu_quota, other.cpu_quota),
+            memory_bytes: sum(self.memory_bytes, other.memory_bytes),
+            ..self
+        }
+    }
+
+    pub fn differs_in(self, resource: &str, other: Self) -> bool {
+        match resource {
+            "cpu" => (self.cpu_shares, self.cpu_quota) != (other.cpu_shares, other.cpu_quota),
+            _ => self.memory_bytes != other.memory_bytes,
+        }
+    }
+
+    pub fn to_cri(self, accounts_swap: bool) -> LinuxContainerResources {
         LinuxContainerResources {
             cpu_period: CPU_PERIOD_MICROS,
             cpu_quota: self.cpu_quota.unwrap_or(0),
             cpu_shares: self.cpu_shares,
             memory_limit_in_bytes: self.memory_bytes.unwrap_or(0),
-            oom_score_adj,
+            // This counts memory and swap together, so a container cannot swap its way past its limit.
+            memory_swap_limit_in_bytes: self.memory_bytes.filter(|_| accounts_swap).unwrap_or(0),
             ..LinuxContainerResources::default()
         }
+    }
+}
+
+impl From<&LinuxContainerResources> for Limits {
+    fn from(linux: &LinuxContainerResources) -> Self {
+        let [cpu_quota, memory_bytes] =
+            [linux.cpu_quota, linux.memory_limit_in_bytes].map(|it| Some(it).filter(|it| *it > 0));
+        Self { cpu_shares: linux.cpu_shares, cpu_quota, memory_bytes }
     }
 }
 

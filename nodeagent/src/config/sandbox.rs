@@ -8,6 +8,7 @@ use keelson_api::core::Pod;
 use keelson_proto_cri as cri;
 
 use super::resources::Limits;
+use super::sysctls::dotted;
 use super::{dns, security};
 use crate::runtime::keys;
 
@@ -40,7 +41,7 @@ pub fn config(pod: &Pod, attempt: u32, around: Surroundings<'_>) -> Result<cri::
             security_context: Some(security::of_sandbox(pod)),
             sysctls: sysctls.map(|sysctl| (dotted(&sysctl.name), sysctl.value.clone())).collect(),
             overhead: None,
-            resources: Some(Limits::of_pod(pod).to_cri(0)),
+            resources: Some(Limits::of_pod(pod).to_cri(false)),
         }),
     })
 }
@@ -62,12 +63,4 @@ pub fn host_ports(pod: &Pod) -> impl Iterator<Item = cri::PortMapping> {
         host_port: port.host_port,
         host_ip: port.host_ip.clone(),
     })
-}
-
-/// A sysctl may be written with slashes, and then a dot is part of a name.
-pub fn dotted(name: &str) -> String {
-    if name.matches(['.', '/']).next() != Some("/") {
-        return name.to_owned();
-    }
-    name.split('/').map(|part| part.replace('.', "/")).collect::<Vec<_>>().join(".")
 }

@@ -36,6 +36,7 @@ pub fn of_sandbox(pod: &Pod) -> cri::LinuxSandboxSecurityContext {
         // The runtime refuses a group without a user.
         run_as_group: number(shared.run_as_user.and(shared.run_as_group)),
         supplemental_groups: groups(&shared),
+        supplemental_groups_policy: groups_policy(&shared).into(),
         privileged: contexts.any(|context| context.as_ref().is_some_and(|context| context.privileged == Some(true))),
         seccomp: Some(cri::SecurityProfile { profile_type: ProfileType::RuntimeDefault.into(), ..Default::default() }),
         ..Default::default()
@@ -79,6 +80,7 @@ pub fn of_container(
         run_as_group: number(own.run_as_group.or(shared.run_as_group)),
         readonly_rootfs: own.read_only_root_filesystem == Some(true),
         supplemental_groups: groups(&shared),
+        supplemental_groups_policy: groups_policy(&shared).into(),
         no_new_privs: own.allow_privilege_escalation == Some(false),
         masked_paths: paths(&MASKED),
         readonly_paths: paths(&READ_ONLY),
@@ -106,6 +108,14 @@ fn number(value: Option<i64>) -> Option<cri::Int64Value> {
 
 fn groups(shared: &PodSecurityContext) -> Vec<i64> {
     shared.fs_group.iter().chain(&shared.supplemental_groups).copied().collect()
+}
+
+fn groups_policy(shared: &PodSecurityContext) -> cri::SupplementalGroupsPolicy {
+    shared
+        .supplemental_groups_policy
+        .as_deref()
+        .and_then(cri::SupplementalGroupsPolicy::from_str_name)
+        .unwrap_or_default()
 }
 
 fn selinux(options: &SELinuxOptions) -> cri::SeLinuxOption {

@@ -12,6 +12,7 @@ pub use format::Selection;
 pub use reader::{Reader, last_words};
 
 use crate::agent::Agent;
+use crate::roster::Resident;
 use crate::statuses::{self, runtime_id};
 
 const ROTATION_CHECK: Duration = Duration::from_secs(10);
@@ -27,8 +28,8 @@ pub async fn rotate(agent: &Agent) {
     let is_full = |log: &Path| fs::metadata(log).is_ok_and(|found| found.len() > limit);
     loop {
         tokio::time::sleep(ROTATION_CHECK).await;
-        for pod in agent.pods.all() {
-            for container in statuses::all(&pod.status).filter(|it| it.state.running.is_some()) {
+        for Resident { pod, status, .. } in agent.roster.all() {
+            for container in statuses::all(&status).filter(|it| it.state.running.is_some()) {
                 let log = agent.folders.container_log(&pod, &container.name, container.restart_count.unsigned_abs());
                 if is_full(&log)
                     && let Err(error) = rotate_one(agent, runtime_id(&container.container_id), &log).await

@@ -1,46 +1,60 @@
 //! What the machine is and has.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use keelson_api::Quantity;
+use jiff::Timestamp;
 use keelson_api::core::NodeSystemInfo;
 use keelson_api::pod::Resources;
+use keelson_api::{Quantity, Time};
 use nix::sys::statvfs::statvfs;
+
+use crate::folders::read;
+use crate::usage::{Space, Usage, counter};
 
 /// The Kubernetes version whose kubelet we stand for.
 const VERSION: &str = concat!("v1.34.3+keelson.", env!("CARGO_PKG_VERSION"));
-/// With less than this free, the node is under pressure. Pods are never promised it.
-const MEMORY_MARGIN: i64 = 100 << 20;
-const DISK_MARGIN: i64 = 256 << 20;
-const PID_MARGIN: i64 = 256;
+/// The unit of `/proc/stat`.
+const TICK_NANOS: u64 = 10_000_000;
 
+#[derive(Default)]
 pub struct Machine {
     pub capacity: Resources,
     /// Lacks the runtime's version, which may change while we run.
     pub info: NodeSystemInfo,
-    root: PathBuf,
+    pub booted: Time,
 }
 
-/// What the machine is short of.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pressure {
-    pub memory: bool,
-    pub disk: bool,
-    pub pids: bool,
+#[derive(Clone, Copy, Debug)]
+pub struct Disk {
+    pub size: Space,
+    pub used: Space,
+    /// Without what the file system keeps for root.
+    pub free: Space,
+}
+
+impl Disk {
+    pub fn under(path: &Path) -> Result<Self> {
+        let disk = statvfs(path).with_context(|| format!("measure the disk of {}", path.display()))?;
+        let space = |blocks, inodes| Space { bytes: blocks * disk.fragment_size(), inodes };
+        Ok(Self {
+            size: space(disk.blocks(), disk.files()),
+            used: space(disk.blocks() - disk.blocks_free(), disk.files().saturating_sub(disk.files_free())),
+            free: space(disk.blocks_available(), disk.files_available()),
+        })
+    }
 }
 
 impl Machine {
     /// `root` is on the disk that pods use.
     pub fn inspect(root: &Path, max_pods: u16) -> Result<Self> {
-        let cores =
-            read("/proc/stat")?.lines().filter(|line| line.starts_with("cpu") && !line.starts_with("cpu ")).count();
-        let disk = statvfs(root).with_context(|| format!("measure the disk of {}", root.display()))?;
+        let activity = read("/proc/stat")?;
+        let cores = activity.lines().filter(|line| line.starts_with("cpu") && !line.starts_with("cpu ")).count();
         let capacity = [
             ("cpu", Quantity::from_value(cores.try_into()?)),
-            ("memory", Quantity::from_bytes(memory("MemTotal:")?)),
-            ("ephemeral-storage", Quantity::from_bytes((disk.blocks() * disk.fragment_size()).try_into()?)),
+            ("memory", Quantity::from_bytes((counter(&read("/proc/meminfo")?, "MemTotal:")? << 10).try_into()?)),
+            ("ephemeral-storage", Quantity::from_bytes(Disk::under(root)?.size.bytes.try_into()?)),
             ("pods", Quantity::from_value(max_pods.into())),
         ];
         // Containers and small machines lack some of these.
@@ -61,43 +75,49 @@ impl Machine {
         Ok(Self {
             capacity: capacity.map(|(name, amount)| (name.to_owned(), amount)).into(),
             info,
-            root: root.to_owned(),
+            booted: Timestamp::from_second(counter(&activity, "btime")?.try_into()?)?.into(),
         })
     }
 
-    /// Capacity, less what is reserved and the margins.
-    pub fn allocatable<'a>(&self, reserved: impl Iterator<Item = &'a (String, Quantity)>) -> Result<Resources> {
-        let margins = [("memory", MEMORY_MARGIN), ("ephemeral-storage", DISK_MARGIN)];
-        let margins = margins.map(|(name, bytes)| (name.to_owned(), Quantity::from_bytes(bytes)));
+    pub fn capacity_less<'a>(&self, kept: impl Iterator<Item = &'a (String, Quantity)>) -> Result<Resources> {
         let mut left = self.capacity.clone();
-        for (name, amount) in reserved.cloned().chain(margins) {
+        for (name, amount) in kept {
             let rest = left.entry(name.clone()).or_default();
-            ensure!(amount < *rest, "the reservations leave no {name} for pods: the node has {}", self.capacity[&name]);
-            *rest = *rest - amount;
+            ensure!(amount < rest, "the reservations leave no {name} for pods: the node has {}", self.capacity[name]);
+            *rest = *rest - *amount;
         }
         Ok(left)
     }
 
-    pub fn pressure(&self) -> Result<Pressure> {
-        let disk = statvfs(&self.root).with_context(|| format!("measure the disk of {}", self.root.display()))?;
-        let load = read("/proc/loadavg")?;
-        let tasks: i64 = load.split(['/', ' ']).nth(4).context("/proc/loadavg counts no tasks")?.parse()?;
-        Ok(Pressure {
-            memory: memory("MemAvailable:")? < MEMORY_MARGIN,
-            disk: disk.blocks_available() * disk.fragment_size() < DISK_MARGIN.unsigned_abs(),
-            pids: read("/proc/sys/kernel/pid_max")?.trim().parse::<i64>()? - tasks < PID_MARGIN,
+    pub fn available_memory(&self) -> Result<u64> {
+        Ok(counter(&read("/proc/meminfo")?, "MemAvailable:")? << 10)
+    }
+
+    pub fn processes(&self) -> Result<u64> {
+        Ok(read("/proc/loadavg")?.split(['/', ' ']).nth(4).context("/proc/loadavg counts no tasks")?.parse()?)
+    }
+
+    pub fn max_processes(&self) -> Result<u64> {
+        let limit = |name| anyhow::Ok(read(format!("/proc/sys/kernel/{name}"))?.trim().parse::<u64>()?);
+        Ok(limit("pid_max")?.min(limit("threads-max")?))
+    }
+
+    pub fn usage(&self) -> Result<Usage> {
+        let (activity, memory, paging) = (read("/proc/stat")?, read("/proc/meminfo")?, read("/proc/vmstat")?);
+        let bytes = |name| counter(&memory, name).map(|kibibytes| kibibytes << 10);
+        // After the line's name: user, nice, system, idle, waiting for I/O, and two kinds of interrupts.
+        let busy =
+            [1, 2, 3, 6, 7].into_iter().filter_map(|at| activity.split_whitespace().nth(at)?.parse::<u64>().ok());
+        Ok(Usage {
+            cpu_nanos: busy.sum::<u64>() * TICK_NANOS,
+            memory: bytes("MemTotal:")? - bytes("MemFree:")?,
+            working_set: bytes("MemTotal:")?.saturating_sub(bytes("MemAvailable:")?),
+            resident: bytes("AnonPages:")?,
+            page_faults: counter(&paging, "pgfault")?,
+            major_page_faults: counter(&paging, "pgmajfault")?,
+            processes: self.processes()?,
         })
     }
-}
-
-fn read(path: &str) -> Result<String> {
-    fs::read_to_string(path).with_context(|| format!("read {path}"))
-}
-
-fn memory(label: &str) -> Result<i64> {
-    let text = read("/proc/meminfo")?;
-    let kibibytes = text.split_whitespace().skip_while(|word| *word != label).nth(1);
-    Ok(kibibytes.with_context(|| format!("/proc/meminfo has no {label}"))?.parse::<i64>()? << 10)
 }
 
 /// Images and node selectors use Go's names.
@@ -115,15 +135,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn allocatable_is_what_reservations_and_margins_leave() {
+    fn reservations_add_up_and_must_leave_something() {
         let amounts = |pairs: &[(&str, &str)]| -> Vec<(String, Quantity)> {
             pairs.iter().map(|(name, amount)| ((*name).to_owned(), amount.parse().unwrap())).collect()
         };
         let capacity = amounts(&[("cpu", "2"), ("ephemeral-storage", "1Gi"), ("memory", "1Gi")]).into_iter().collect();
-        let machine = Machine { capacity, info: NodeSystemInfo::default(), root: PathBuf::new() };
-        let left = machine.allocatable(amounts(&[("cpu", "100m"), ("cpu", "50m"), ("memory", "24Mi")]).iter()).unwrap();
-        assert_eq!(left.values().map(Quantity::to_string).collect::<Vec<_>>(), ["1850m", "768Mi", "900Mi"]);
-        let error = machine.allocatable(amounts(&[("memory", "1000Mi")]).iter()).unwrap_err();
+        let machine = Machine { capacity, ..Machine::default() };
+        let left =
+            machine.capacity_less(amounts(&[("cpu", "100m"), ("cpu", "50m"), ("memory", "24Mi")]).iter()).unwrap();
+        assert_eq!(left.values().map(Quantity::to_string).collect::<Vec<_>>(), ["1850m", "1Gi", "1000Mi"]);
+        let error = machine.capacity_less(amounts(&[("memory", "1Gi")]).iter()).unwrap_err();
         assert_eq!(error.to_string(), "the reservations leave no memory for pods: the node has 1Gi");
     }
 }

@@ -13,7 +13,7 @@ use keelson_api::core::Node;
 use keelson_api::meta::{ObjectMeta, OwnerReference};
 use keelson_api::{MicroTime, Resource, Time};
 use keelson_client::{Api, Change, Key, Patch, ResultExt};
-pub use machine::Machine;
+pub use machine::{Disk, Machine};
 use serde_json::json;
 use status::Report;
 use tokio::sync::Notify;
@@ -39,6 +39,7 @@ pub async fn register(agent: &Agent) {
     })
     .await;
     agent.nodes.until(&key, |cached| cached.is_some()).await;
+    agent.registered.cancel();
     agent.events.normal(node.object_reference(), "Starting", "Starting the node agent");
     tracing::info!(node = key.name, "registered");
 }
@@ -59,7 +60,7 @@ pub async fn report_status(agent: &Agent) {
         Change::Deleted(_) => tracing::warn!("the Node has been deleted; restart the agent to register it again"),
         _ => notify.notify_one(),
     });
-    let mut configured = agent.network_configured.subscribe();
+    let (mut configured, mut pressure) = (agent.network_configured.subscribe(), agent.pressure.subscribe());
     let (mut failures, mut unready_checks) = (0, 0_u32);
     loop {
         let report = Report::gather(agent, CHECK_LIMIT).await;
@@ -74,6 +75,7 @@ pub async fn report_status(agent: &Agent) {
         unready_checks = if report.is_ready() { 0 } else { unready_checks.saturating_add(1) };
         tokio::select! {
             () = changed.notified() => {}
+            _ = pressure.changed() => {}
             _ = configured.changed() => unready_checks = 0,
             () = sleep(if report.is_ready() { CHECK_PERIOD } else { RETRY.after(unready_checks) }) => {}
         }

@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 use keelson_api::Time;
 use keelson_api::core::{ContainerImage, NodeAddress, NodeCondition, NodeStatus};
 
-use super::machine::Pressure;
 use crate::agent::Agent;
+use crate::pressure::Pressure;
 
 /// The largest ones are listed.
 const MAX_IMAGES: usize = 50;
@@ -27,19 +27,19 @@ pub struct Report {
 impl Report {
     pub async fn gather(agent: &Agent, limit: Duration) -> Self {
         let address = |kind: &str, address: &String| NodeAddress { r#type: kind.to_owned(), address: address.clone() };
-        let mut report = Self::default();
+        let mut report = Self { pressure: *agent.pressure.borrow(), ..Self::default() };
         report.facts.capacity = agent.machine.capacity.clone();
         report.facts.allocatable = agent.allocatable.clone();
         report.facts.node_info = agent.machine.info.clone();
         report.facts.addresses =
             vec![address("InternalIP", &agent.address), address("Hostname", &agent.options.node_name)];
         report.facts.daemon_endpoints.kubelet_endpoint.port = agent.port.into();
+        (report.facts.runtime_handlers, report.facts.features) = agent.profile().advertised();
         report.problem = report.check(agent, limit).await.err().map(|error| format!("{error:#}"));
         report
     }
 
     async fn check(&mut self, agent: &Agent, limit: Duration) -> Result<()> {
-        self.pressure = agent.machine.pressure()?;
         let conditions = agent.runtime.conditions(limit).await?;
         let version = agent.runtime.version().await?;
         self.facts.node_info.container_runtime_version =
@@ -76,7 +76,8 @@ pub fn status(stored: &NodeStatus, report: &Report, now: Time) -> NodeStatus {
     status.capacity.retain(|name, _| name.contains('/'));
     status.allocatable = status.capacity.clone().into_iter().chain(facts.allocatable).collect();
     status.capacity.extend(facts.capacity);
-    status.node_info = facts.node_info;
+    (status.node_info, status.runtime_handlers, status.features) =
+        (facts.node_info, facts.runtime_handlers, facts.features);
     if status.node_info.container_runtime_version.is_empty() {
         status.node_info.container_runtime_version.clone_from(&stored.node_info.container_runtime_version);
     } else {

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
-use keelson_api::Resource;
 use keelson_api::core::{Container, Pod};
+use keelson_api::node::RuntimeClass;
+use keelson_api::{Quantity, Resource};
+use keelson_client::Key;
 use keelson_proto_cri as cri;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -20,10 +22,13 @@ use super::unsupported::{self, Treatment};
 use super::{backoff, image};
 use crate::agent::{Agent, blocking};
 use crate::config::container::Parts;
+use crate::config::resources::Limits;
 use crate::config::sandbox::Surroundings;
 use crate::config::{self, dns, env};
 use crate::runtime::Observed;
 use crate::sources::{PodSources, Source};
+use crate::static_pods::is_static;
+use crate::usage::Usage;
 use crate::{folders, logs, volume};
 
 /// A container has this long after its stop signal, even if the grace period is over.
@@ -51,7 +56,11 @@ impl Executor {
                     .inspect_err(|problem| self.warn(&name, "Failed", format!("Error: {}", problem.message)));
             }
             Action::Interrupt { .. } => return Ok(()),
-            Action::StartSandbox { attempt } => ("FailedCreatePodSandBox", self.start_sandbox(attempt).await),
+            Action::StartSandbox { attempt, limits } => {
+                ("FailedCreatePodSandBox", self.start_sandbox(attempt, limits).await)
+            }
+            Action::ResizePod { to } => ("ResizeError", self.resize_pod(to).await),
+            Action::Resize { name, id, to } => ("ResizeError", self.resize(&name, &id, to).await),
             Action::StopSandbox { id } => ("FailedKillPod", runtime.stop_sandbox(&id).await),
             Action::Stop { name, id, by, hook, why } => ("FailedKillPod", self.stop(&name, &id, by, hook, why).await),
             Action::RemoveSandbox { id } => ("FailedCleanup", runtime.remove_sandbox(&id).await),
@@ -114,14 +123,15 @@ impl Executor {
         config::sandbox::config(pod, attempt, around)
     }
 
-    async fn start_sandbox(&self, attempt: u32) -> Result<()> {
+    async fn start_sandbox(&self, attempt: u32, limits: Limits) -> Result<()> {
         if self.observed.runs.iter().any(|run| self.observed.is_current(run)) {
             let message = "The pod's sandbox has died, and is made again";
             self.agent.events.normal(self.pod.object_reference(), "SandboxChanged", message);
         }
+        let handler = self.handler().await?;
         let config = self.on_disk(move |this| {
             this.agent.folders.create_pod(&this.pod)?;
-            this.agent.cgroups.create(&this.pod)?;
+            this.agent.cgroups.limit(&this.pod, limits)?;
             let (resolver, left_out) = this.resolver()?;
             if !left_out.is_empty() {
                 let message = format!("The pod's resolv.conf has no room for: {}", left_out.join(" "));
@@ -129,7 +139,36 @@ impl Executor {
             }
             this.sandbox_config(attempt, resolver)
         });
-        self.agent.runtime.run_sandbox(config.await?).await.context("Failed to create pod sandbox")
+        self.agent.runtime.run_sandbox(config.await?, handler).await.context("Failed to create pod sandbox")
+    }
+
+    /// An earlier sandbox knows it too, so a pod recovers without the API server.
+    async fn handler(&self) -> Result<String> {
+        let (None, Some(class)) = (self.observed.handler(), &self.pod.spec.runtime_class_name) else {
+            return Ok(self.observed.handler().unwrap_or_default().to_owned());
+        };
+        let found = self.agent.client.api::<RuntimeClass>().get(&Key::cluster(class)).await;
+        Ok(found.with_context(|| format!("read the RuntimeClass {class:?}"))?.handler)
+    }
+
+    async fn resize_pod(&self, to: Limits) -> Result<()> {
+        self.on_disk(move |Self { agent, pod, .. }| {
+            agent.cgroups.usage(Some(pod)).map_or(Ok(()), |usage| has_room(to, usage, "the pod"))?;
+            agent.cgroups.limit(pod, to)
+        })
+        .await
+    }
+
+    async fn resize(&self, name: &str, id: &str, to: Limits) -> Result<()> {
+        let Agent { runtime, cgroups, .. } = &*self.agent;
+        if self.observed.latest(name).and_then(|run| run.limits).is_some_and(|has| has.differs_in("memory", to)) {
+            for stats in runtime.container_stats(Some(id)).await? {
+                has_room(to, Usage::from(&stats), &format!("the container {name}"))?;
+            }
+        }
+        runtime.resize_container(id, to.to_cri(cgroups.accounts_swap())).await?;
+        self.tell(name, "ResizeCompleted", format!("Resized container {name}"));
+        Ok(())
     }
 
     async fn start(&self, name: &str, attempt: u32, streak: u32) -> Result<(), Problem> {
@@ -156,7 +195,7 @@ impl Executor {
         self.admit_ephemeral(&container.name).map_err(misconfigured)?;
         let image = image::ensure(self, container).await?;
         let contents = self.sources.read(Source::of_environment(container)).await;
-        let links = env::service_links(&self.pod, &self.agent.services.all().await);
+        let links = env::service_links(&self.pod, &self.agent.services.all(!is_static(&self.pod)).await);
         let env = env::environment(container, self.agent.downward(&self.pod, &self.addresses()), &contents, links);
         Ok((image, env.map_err(misconfigured)?))
     }
@@ -206,11 +245,13 @@ impl Executor {
         let sandbox = observed.ready_sandbox().context("the pod has no sandbox")?;
         fs::create_dir_all(agent.folders.pod_logs(pod).join(&container.name))?;
         self.write_hosts_file(&sandbox.addresses)?;
+        let abilities = agent.profile().abilities(&sandbox.handler);
         let parts = Parts {
+            abilities,
             attempt,
             streak,
             image,
-            mounts: volume::mounts(&agent.folders, pod, container, attempt, &env)?,
+            mounts: volume::mounts(&agent.folders, pod, container, attempt, &env, abilities)?,
             env,
             target: self.debug_target(&container.name)?,
             node_memory_bytes: agent.machine.capacity["memory"].value(),
@@ -279,5 +320,13 @@ impl Executor {
             self.agent.runtime.remove_sandbox(&sandbox.id).await?;
         }
         self.on_disk(|this| this.agent.folders.erase_pod(&this.pod)).await
+    }
+}
+
+/// On cgroup v2, a limit below what is in use would be met by killing.
+fn has_room(limits: Limits, usage: Usage, who: &str) -> Result<()> {
+    match limits.memory_bytes.filter(|limit| limit.unsigned_abs() < usage.working_set) {
+        Some(limit) => bail!("{who} uses more memory than its new limit of {}", Quantity::from_bytes(limit)),
+        None => Ok(()),
     }
 }

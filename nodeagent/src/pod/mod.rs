@@ -12,6 +12,7 @@ mod notices;
 mod plan;
 mod probe;
 mod report;
+mod resize;
 #[cfg(test)]
 mod simulation;
 mod situation;

@@ -3,6 +3,7 @@
 use keelson_api::Resource;
 use keelson_api::core::{ContainerStateTerminated, ContainerStatus, ObjectReference, Pod, PodStatus};
 
+use super::status::RESIZE_CONDITIONS;
 use super::{backoff, unsupported};
 use crate::config::dns::{ClusterDns, wants_cluster_dns};
 use crate::statuses;
@@ -41,15 +42,16 @@ pub fn about_spec(before: Option<&Pod>, pod: &Pod, dns: &ClusterDns) -> Vec<Noti
     };
     let (known, mut lacks) = (before.map(lacks).unwrap_or_default(), lacks(pod));
     lacks.retain(|lack| !known.contains(lack));
-    let mut pairs = before.into_iter().flat_map(|old| old.spec.all_containers().zip(pod.spec.all_containers()));
-    if pairs.any(|(old, new)| old.resources != new.resources) {
-        lacks.push(("UnsupportedField", "Resizing is not supported by this node: recreate the pod".into()));
-    }
     lacks.into_iter().map(|(reason, message)| Notice { about: pod.object_reference(), reason, message }).collect()
 }
 
 pub fn about_status(pod: &Pod, before: &PodStatus, status: &PodStatus) -> Vec<Notice> {
     let mut notices = Vec::new();
+    let pending = |status: &PodStatus| status.condition(RESIZE_CONDITIONS[0]).map(|it| it.reason.clone());
+    if let Some(now) = status.condition(RESIZE_CONDITIONS[0]).filter(|_| pending(status) != pending(before)) {
+        let reason = if now.reason == "Infeasible" { "ResizeInfeasible" } else { "ResizeDeferred" };
+        notices.push(Notice { about: pod.object_reference(), reason, message: now.message.clone() });
+    }
     for now in statuses::all(status) {
         let (name, old) = (&now.name, statuses::named(before, &now.name));
         let mut notice =
@@ -110,9 +112,6 @@ mod tests {
         let dns = ClusterDns { servers: Vec::new(), domain: String::new() };
         let pod = |cpu| -> Pod { object(json!({"spec": {"containers": [{"resources": {"limits": {"cpu": cpu}}}]}})) };
         assert_eq!(about_spec(None, &pod("1"), &dns)[0].reason, "MissingClusterDNS");
-        assert_eq!(
-            messages(about_spec(Some(&pod("1")), &pod("2"), &dns)),
-            ["Resizing is not supported by this node: recreate the pod"]
-        );
+        assert!(about_spec(Some(&pod("1")), &pod("2"), &dns).is_empty());
     }
 }

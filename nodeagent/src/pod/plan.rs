@@ -3,8 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use keelson_api::core::Container;
 
-use super::backoff;
 use super::situation::{Job, Role, Situation, Stage, Subject, containers, ephemeral_containers};
+use super::{backoff, resize};
+use crate::config::resources::Limits;
 use crate::runtime::{Run, State};
 use crate::statuses;
 
@@ -15,6 +16,10 @@ const RUNS_KEPT: usize = 2;
 pub enum Action {
     StartSandbox {
         attempt: u32,
+        limits: Limits,
+    },
+    ResizePod {
+        to: Limits,
     },
     StopSandbox {
         id: String,
@@ -27,6 +32,11 @@ pub enum Action {
         image: String,
         attempt: u32,
         streak: u32,
+    },
+    Resize {
+        name: String,
+        id: String,
+        to: Limits,
     },
     /// Ends a start that is waiting for its image or its hook.
     Interrupt {
@@ -59,10 +69,15 @@ pub struct Plan {
 impl Action {
     pub fn subject(&self) -> Subject {
         match self {
-            Self::StartSandbox { .. } | Self::StopSandbox { .. } | Self::Release | Self::Erase => Subject::Pod,
-            Self::Start { name, .. } | Self::Interrupt { name } | Self::Stop { name, .. } => {
-                Subject::Container(name.clone())
-            }
+            Self::StartSandbox { .. }
+            | Self::ResizePod { .. }
+            | Self::StopSandbox { .. }
+            | Self::Release
+            | Self::Erase => Subject::Pod,
+            Self::Start { name, .. }
+            | Self::Resize { name, .. }
+            | Self::Interrupt { name }
+            | Self::Stop { name, .. } => Subject::Container(name.clone()),
             Self::RemoveSandbox { id } | Self::Remove { id, .. } => Subject::Leftover(id.clone()),
         }
     }
@@ -72,6 +87,7 @@ impl Action {
             Self::Start { image, .. } => Job::Starting { image: image.clone() },
             Self::StartSandbox { .. } => Job::StartingSandbox,
             Self::Stop { by, .. } => Job::Stopping { by: *by },
+            Self::Resize { to, .. } | Self::ResizePod { to } => Job::Resizing { to: *to },
             _ => Job::Other,
         }
     }
@@ -98,6 +114,9 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn run(&mut self) {
+        if self.resize_pod() {
+            return;
+        }
         let pod = self.it.pod;
         let progress = self.it.init_progress();
         for (index, (role, container)) in containers(pod).enumerate() {
@@ -113,6 +132,18 @@ impl Planner<'_> {
         for container in ephemeral_containers(pod) {
             self.tend(Role::Ephemeral, &container);
         }
+    }
+
+    /// Says whether the containers must wait for it.
+    fn resize_pod(&mut self) -> bool {
+        let (memory, to) = (self.it.memory, resize::pod_limits(self.it));
+        // A container that is being started or resized may have been given other limits than we know of.
+        let is_changing = memory.jobs.values().any(|job| matches!(job, Job::Starting { .. } | Job::Resizing { .. }));
+        let may_be_too_tight = is_changing && to == Limits::of_pod(self.it.pod);
+        if memory.pod_limits != Some(to) && !may_be_too_tight {
+            self.propose(Action::ResizePod { to });
+        }
+        !self.plan.actions.is_empty() || matches!(memory.jobs.get(&Subject::Pod), Some(Job::Resizing { .. }))
     }
 
     fn tidy(&mut self) {
@@ -147,16 +178,19 @@ impl Planner<'_> {
             }
             return self.start(container, known.map_or(0, |known| known.restart_count.unsigned_abs() + 1), 0);
         };
-        let outdated = run.is_of_other_image(image);
+        let outdated = self.it.is_outdated(container, run);
         match run.state {
             // Its start was cut short.
             State::Created => self.remove(run),
             State::Unknown => self.stop_one(run, None, format!("Container {name} is in an unknown state")),
-            State::Running if outdated => self.stop_one(run, None, format!("Container {name} has a new image")),
+            State::Running if outdated => self.stop_one(run, None, format!("Container {name} has a new image or size")),
             State::Running => {
                 if let Some(failure) = self.it.health(run).and_then(|health| health.failed.as_ref()) {
                     let why = format!("Container {name} failed {} probe", failure.probe);
                     self.stop_one(run, failure.grace_seconds, why);
+                } else if role != Role::Ephemeral && resize::lags(self.it.pod, container, run) {
+                    let to = Limits::of_container(self.it.pod, container);
+                    self.propose(Action::Resize { name: name.clone(), id: run.id.clone(), to });
                 }
             }
             State::Exited if role == Role::Init && !self.it.observed.is_current(run) => {
@@ -182,7 +216,7 @@ impl Planner<'_> {
         let clear = observed.alive().next().is_none() && memory.jobs.is_empty() && self.release_sandboxes();
         if clear && memory.volumes_ready && (memory.network_ready || pod.spec.host_network) {
             let attempt = observed.sandboxes.first().map_or(0, |sandbox| sandbox.attempt + 1);
-            self.propose(Action::StartSandbox { attempt });
+            self.propose(Action::StartSandbox { attempt, limits: Limits::of_pod(pod) });
         }
     }
 
@@ -204,6 +238,8 @@ impl Planner<'_> {
         match memory.stage {
             Stage::Live => self.propose(Action::Release),
             Stage::Released if memory.gone => self.propose(Action::Erase),
+            // The status has their last state, and the node needs their disk.
+            Stage::Released if memory.eviction.is_some() => observed.runs.iter().for_each(|run| self.remove(run)),
             Stage::Released | Stage::Erased => {}
         }
     }

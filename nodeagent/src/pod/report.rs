@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::status::merged;
 use crate::agent::{Agent, pause};
+use crate::static_pods::mirror;
 
 #[derive(Clone, PartialEq)]
 pub struct Report {
@@ -26,7 +27,7 @@ pub async fn run(agent: Arc<Agent>, mut pods: watch::Receiver<Arc<Pod>>, mut rep
         pods.mark_unchanged();
         let report = reports.borrow_and_update().clone();
         if let Some(report) = report
-            && let Some(stored) = agent.pods.get(&key).filter(|stored| stored.metadata.uid == uid)
+            && let Some(stored) = agent.pods.get(&key).filter(|stored| mirror::shows(stored, &uid))
             && let Err(error) = write(&agent, &stored, &report).await
         {
             pause(&format!("report the status of the pod {key}"), &error, &mut failures).await;

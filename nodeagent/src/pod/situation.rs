@@ -1,13 +1,16 @@
 //! All that is known about one pod, and what follows from it. The plan and the status both read this, so they agree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use keelson_api::Message;
 use keelson_api::core::{Container, Pod};
 
-use super::backoff;
+use super::{backoff, resize};
+use crate::config::resources::Limits;
+use crate::roster::Eviction;
 use crate::runtime::{Observed, Run, State};
+use crate::static_pods::is_static;
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
@@ -62,6 +65,7 @@ pub enum Job {
     StartingSandbox,
     Starting { image: String },
     Stopping { by: Timestamp },
+    Resizing { to: Limits },
     Other,
 }
 
@@ -99,13 +103,20 @@ pub struct Memory {
     pub setbacks: BTreeMap<Subject, Setback>,
     /// By the id of a running container.
     pub health: BTreeMap<String, Health>,
+    /// The ids of the runs that we stopped while the pod was to go on.
+    pub stopped: BTreeSet<String>,
+    /// What we last wrote to the pod's cgroup.
+    pub pod_limits: Option<Limits>,
+    /// Why the node does not grant the resources that the API's pod asks for.
+    pub resize_pending: Option<Problem>,
+    pub eviction: Option<Eviction>,
     pub volumes_ready: bool,
     pub network_ready: bool,
     /// Why the agent fails the pod, whatever its containers do.
     pub verdict: Option<Problem>,
     /// When the pod was first seen to be ending.
     pub ending_since: Option<Timestamp>,
-    /// Whether the API no longer has the pod.
+    /// Whether the API, or a manifest, no longer has the pod.
     pub gone: bool,
     pub stage: Stage,
 }
@@ -159,7 +170,8 @@ impl<'a> Situation<'a> {
         match (role, self.pod.spec.restart_policy.as_str()) {
             (Role::Sidecar, _) => true,
             (Role::Ephemeral, _) | (_, "Never") => false,
-            (Role::Init, _) | (_, "OnFailure") => run.exit_code != 0,
+            (Role::Init, _) => run.exit_code != 0,
+            (_, "OnFailure") => run.exit_code != 0 || self.memory.stopped.contains(&run.id),
             (Role::Main, _) => true,
         }
     }
@@ -217,9 +229,18 @@ impl<'a> Situation<'a> {
         self.is_ending() && !starting && self.observed.alive().next().is_none()
     }
 
-    /// A pod that is gone from the API may already run elsewhere, and gets no time.
+    /// A pod that is gone from the API may already run elsewhere, and one that is evicted does harm. They get no time.
     pub fn grace(&self) -> SignedDuration {
-        if self.memory.gone { SignedDuration::ZERO } else { grace(self.pod) }
+        if (self.memory.gone && !is_static(self.pod)) || self.memory.eviction.is_some() {
+            SignedDuration::ZERO
+        } else {
+            grace(self.pod)
+        }
+    }
+
+    /// Whether a run is of a spec that only a new one can follow.
+    pub fn is_outdated(&self, container: &Container, run: &Run) -> bool {
+        run.is_of_other_image(&container.image) || resize::needs_restart(self.pod, container, run)
     }
 
     /// When `activeDeadlineSeconds` runs out.

@@ -7,22 +7,28 @@ use keelson_api::core::{
     HostIP, PodCondition, PodIP, PodStatus, VolumeMount, VolumeMountStatus,
 };
 
-use super::backoff;
 use super::situation::{Job, Problem, Role, Situation, Subject, containers, ephemeral_containers};
-use crate::runtime::{Run, State};
-use crate::statuses;
+use super::{backoff, resize};
+use crate::runtime::{Abilities, Run, State};
+use crate::{statuses, volume};
 
 /// The conditions that the agent writes. It leaves the others as it finds them.
 const OWN_CONDITIONS: [&str; 5] =
     ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+/// These too, which are there only while they hold.
+pub const RESIZE_CONDITIONS: [&str; 2] = ["PodResizePending", "PodResizeInProgress"];
+/// The reason of a `DisruptionTarget` that is ours.
+const EVICTED_BY_NODE: &str = "TerminationByKubelet";
 /// How long a failed pull shows its error before it shows as backing off.
 pub const PULL_ERROR_SHOWN: SignedDuration = SignedDuration::from_secs(5);
 
 /// What a status says about the node.
+#[derive(Default)]
 pub struct Host<'a> {
     pub address: &'a str,
     /// Such as `containerd`.
     pub runtime: &'a str,
+    pub abilities: Abilities,
 }
 
 impl Host<'_> {
@@ -64,6 +70,7 @@ pub fn status(it: Situation<'_>, host: &Host<'_>, before: &PodStatus) -> PodStat
     };
     status.phase = phase(it, &status, before).to_owned();
     set_conditions(it, &mut status);
+    set_passing_conditions(it, &mut status);
     // kubectl would show a waiting container's reason in place of the reason why the pod was turned away.
     if !status.reason.is_empty() && statuses::all(&status).all(|container| container.container_id.is_empty()) {
         (status.init_container_statuses, status.container_statuses) = Default::default();
@@ -74,13 +81,14 @@ pub fn status(it: Situation<'_>, host: &Host<'_>, before: &PodStatus) -> PodStat
 /// Our status, with what others have written into `stored`.
 pub fn merged(ours: &PodStatus, stored: &PodStatus) -> PodStatus {
     let mut conditions = stored.conditions.clone();
-    conditions.retain(|condition| !is_own(condition));
+    conditions.retain(|condition| !is_own(condition) && ours.condition(&condition.r#type).is_none());
     conditions.extend(ours.conditions.iter().cloned());
     PodStatus { conditions, resource_claim_statuses: stored.resource_claim_statuses.clone(), ..ours.clone() }
 }
 
 fn is_own(condition: &PodCondition) -> bool {
-    OWN_CONDITIONS.contains(&condition.r#type.as_str())
+    OWN_CONDITIONS.iter().chain(&RESIZE_CONDITIONS).any(|name| *name == condition.r#type)
+        || condition.reason == EVICTED_BY_NODE
 }
 
 fn phase<'a>(it: Situation<'a>, status: &PodStatus, before: &'a PodStatus) -> &'a str {
@@ -124,18 +132,42 @@ fn set_conditions(it: Situation<'_>, status: &mut PodStatus) {
 
     for (name, problem) in OWN_CONDITIONS.into_iter().zip([no_sandbox, uninitialized, gated, unready, None]) {
         let holds = if problem.is_none() { "True" } else { "False" };
-        let Problem { reason, message } = problem.unwrap_or_else(|| Problem::new("", ""));
-        let condition = PodCondition {
-            r#type: name.to_owned(),
-            status: holds.to_owned(),
-            observed_generation: it.pod.metadata.generation,
-            reason,
-            message,
-            ..PodCondition::default()
-        };
-        status.set_condition(condition, it.now.into());
+        set_condition(it, status, name, holds, problem.unwrap_or_else(|| Problem::new("", "")));
+    }
+}
+
+fn set_passing_conditions(it: Situation<'_>, status: &mut PodStatus) {
+    let pending = it.memory.resize_pending.clone().filter(|_| !it.is_ending());
+    for (name, problem) in RESIZE_CONDITIONS.into_iter().zip([pending, resize::in_progress(it)]) {
+        match problem {
+            Some(problem) => set_condition(it, status, name, "True", problem),
+            None => status.conditions.retain(|condition| condition.r#type != name),
+        }
+    }
+    let eviction =
+        it.memory.eviction.as_ref().filter(|eviction| eviction.is_disruption && eviction.message == status.message);
+    if let Some(eviction) = eviction {
+        set_condition(it, status, "DisruptionTarget", "True", Problem::new(EVICTED_BY_NODE, &eviction.message));
     }
     status.conditions.sort_by_key(|condition| OWN_CONDITIONS.iter().position(|name| *name == condition.r#type));
+}
+
+fn set_condition(
+    it: Situation<'_>,
+    status: &mut PodStatus,
+    name: &str,
+    holds: &str,
+    Problem { reason, message }: Problem,
+) {
+    let condition = PodCondition {
+        r#type: name.to_owned(),
+        status: holds.to_owned(),
+        observed_generation: it.pod.metadata.generation,
+        reason,
+        message,
+        ..PodCondition::default()
+    };
+    status.set_condition(condition, it.now.into());
 }
 
 fn container_status(
@@ -153,7 +185,7 @@ fn container_status(
     let mut status =
         ContainerStatus { name: name.clone(), image: container.image.clone(), ..ContainerStatus::default() };
     status.started = Some(false);
-    status.volume_mounts = container.volume_mounts.iter().map(mount_status).collect();
+    status.volume_mounts = container.volume_mounts.iter().map(|mount| mount_status(mount, host.abilities)).collect();
     let Some(run) = runs.next() else {
         return without_a_run(it, role, container, status, before);
     };
@@ -162,6 +194,11 @@ fn container_status(
     status.restart_count = run.attempt.try_into().unwrap_or(i32::MAX);
     status.image.clone_from(&run.image);
     status.image_id.clone_from(&run.image_id);
+    // What it runs with, and what the node has set aside for it.
+    let lags = run.is_alive() && resize::lags(it.pod, container, run);
+    let earlier = before.and_then(|before| before.resources.clone()).filter(|_| lags);
+    status.resources = earlier.or_else(|| Some(container.resources.clone().into()));
+    status.allocated_resources.clone_from(&container.resources.requests);
     status.last_state = runs.next().map(ended).unwrap_or_default();
     if run.is_alive() {
         let started_at = run.started.map(Time::from);
@@ -216,7 +253,7 @@ fn restart_delay(it: Situation<'_>, role: Role, container: &Container, run: &Run
     }
     let restart = backoff::restart(it.pod, run);
     let message = format!("back-off {:#} restarting failed container {}", restart.wait, container.name);
-    let waits = !restart.wait.is_zero() && !run.is_of_other_image(&container.image);
+    let waits = !restart.wait.is_zero() && !it.is_outdated(container, run);
     let backing_off = waits.then(|| Problem::new("CrashLoopBackOff", message));
     failed_start(it, container).filter(|_| !waits || it.now >= restart.at).or(backing_off)
 }
@@ -253,11 +290,12 @@ fn terminated(run: &Run, host: &Host<'_>) -> ContainerState {
     ContainerState { terminated: Some(Box::new(terminated)), ..ContainerState::default() }
 }
 
-fn mount_status(mount: &VolumeMount) -> VolumeMountStatus {
+fn mount_status(mount: &VolumeMount, abilities: Abilities) -> VolumeMountStatus {
+    let recursive = if volume::is_recursively_read_only(mount, abilities) { "Enabled" } else { "Disabled" };
     VolumeMountStatus {
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),
         read_only: mount.read_only,
-        recursive_read_only: mount.read_only.then(|| "Disabled".to_owned()),
+        recursive_read_only: mount.read_only.then(|| recursive.to_owned()),
     }
 }

@@ -18,24 +18,19 @@ use Treatment::{Refuse, Warn};
 ///
 /// A step passes through lists. `CONTAINER` is any container, and a last step that ends in `*` is a prefix.
 const TABLE: &[(&str, &[&str], Treatment)] = &[
-    ("runtimeClassName", &[], Refuse),
     ("hostUsers", &["true"], Refuse),
     ("hostnameOverride", &[], Warn),
-    ("ephemeralContainers", &[], Warn),
     ("resourceClaims", &[], Refuse),
     ("resources.limits.hugepages-*", &["0"], Refuse),
-    ("securityContext.supplementalGroupsPolicy", &["Merge"], Refuse),
     ("volumes.emptyDir.medium", &["Memory"], Refuse),
     ("volumes.projected.sources.clusterTrustBundle", &[], Refuse),
     ("volumes.projected.sources.podCertificate", &[], Refuse),
     ("CONTAINER.env.valueFrom.fileKeyRef", &[], Refuse),
     ("CONTAINER.lifecycle.stopSignal", &[], Warn),
-    ("CONTAINER.resources.limits.ephemeral-storage", &[], Warn),
     ("CONTAINER.resources.limits.hugepages-*", &["0"], Refuse),
     ("CONTAINER.restartPolicyRules", &[], Warn),
     ("CONTAINER.securityContext.procMount", &["Default"], Warn),
     ("CONTAINER.volumeDevices", &[], Refuse),
-    ("CONTAINER.volumeMounts.recursiveReadOnly", &["Disabled", "IfPossible"], Refuse),
     ("containers.restartPolicy", &[], Warn),
     ("initContainers.restartPolicy", &["Always"], Warn),
 ];

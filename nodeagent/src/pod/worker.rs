@@ -25,6 +25,7 @@ use super::situation::{Memory, Problem, Setback, Situation, Stage, Subject, cont
 use super::status::{self, Host, PULL_ERROR_SHOWN};
 use super::{backoff, termination};
 use crate::agent::{Agent, pause};
+use crate::roster::{Eviction, Resident};
 use crate::runtime::{Observed, State};
 use crate::sources::{PodSources, Source};
 use crate::volume::{Keeper, VolumeState};
@@ -36,6 +37,7 @@ const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(10);
 /// What the manager tells a worker.
 pub struct Inputs {
     pub pod: watch::Receiver<Arc<Pod>>,
+    pub resize_pending: watch::Receiver<Option<Problem>>,
     pub gone: CancellationToken,
     /// Something of the pod has changed in the runtime.
     pub wake: Arc<Notify>,
@@ -55,6 +57,9 @@ struct Worker {
     memory: Memory,
     status: Arc<PodStatus>,
     reports: watch::Sender<Option<Report>>,
+    /// Our entry in the roster.
+    resident: Resident,
+    evictions: watch::Receiver<Option<Eviction>>,
     /// The last version of the pod that has had its warnings.
     warned_of: Option<Arc<Pod>>,
     /// When this agent first saw the pod.
@@ -75,7 +80,10 @@ pub async fn run(agent: Arc<Agent>, mut inputs: Inputs, verdict: Option<Problem>
     let pod = inputs.pod.borrow_and_update().clone();
     let reports = watch::Sender::default();
     let reporter = report::run(agent.clone(), inputs.pod.clone(), reports.subscribe());
+    let resident = Resident::default();
     let mut worker = Worker {
+        evictions: resident.evictions(),
+        resident,
         observed: Arc::default(),
         memory: Memory::default(),
         status: Arc::new(pod.status.clone()),
@@ -96,11 +104,11 @@ pub async fn run(agent: Arc<Agent>, mut inputs: Inputs, verdict: Option<Problem>
     if let Some(verdict) = verdict {
         worker.condemn(verdict);
     }
+    worker.publish();
     tokio::select! {
         () = worker.work() => {}
         () = reporter => {}
     }
-    worker.agent.statuses.lock().remove(&worker.pod.metadata.uid);
 }
 
 impl Worker {
@@ -125,6 +133,8 @@ impl Worker {
                     joined.into_iter().for_each(|(task, outcome)| self.finish(task, outcome));
                 }
                 Ok(()) = self.inputs.pod.changed() => {}
+                Ok(()) = self.inputs.resize_pending.changed() => {}
+                Ok(()) = self.evictions.changed() => {}
                 () = self.inputs.gone.cancelled(), if !self.memory.gone => {}
                 () = self.inputs.wake.notified() => {}
                 _ = volumes.changed() => {}
@@ -138,6 +148,8 @@ impl Worker {
     async fn step(&mut self) -> Result<Option<Timestamp>> {
         self.observe().await?;
         self.pod = self.inputs.pod.borrow_and_update().clone();
+        self.memory.resize_pending = self.inputs.resize_pending.borrow_and_update().clone();
+        self.memory.eviction = self.evictions.borrow_and_update().clone();
         self.memory.gone = self.inputs.gone.is_cancelled();
         self.memory.network_ready = *self.agent.network_ready.borrow();
         self.memory.volumes_ready = self.volumes.borrow().ready;
@@ -153,6 +165,7 @@ impl Worker {
         let plan = plan(self.situation(now));
         plan.actions.into_iter().for_each(|action| self.start(action));
         self.report(now);
+        self.publish();
         let status_changes = self.memory.setbacks.values().map(|setback| setback.at + PULL_ERROR_SHOWN);
         Ok(status_changes.filter(|at| *at > now).chain(plan.wake_at).chain(deadline).min())
     }
@@ -170,6 +183,7 @@ impl Worker {
                 termination::add_message(&self.agent, &self.pod, run).await;
             }
         }
+        self.memory.stopped.retain(|id| observed.runs.iter().any(|run| run.id == *id));
         self.observed = Arc::new(observed);
         Ok(())
     }
@@ -198,8 +212,10 @@ impl Worker {
         }
         let deadline = situation.deadline(self.status.start_time.map_or(now, |start| start.timestamp()));
         let overfull = self.volumes.borrow().overfull.clone();
-        if let Some(message) = overfull {
+        if let Some(Eviction { message, .. }) = &self.memory.eviction {
             self.condemn(Problem::new("Evicted", message));
+        } else if let Some(message) = overfull {
+            self.resident.evict(Eviction { message, is_disruption: false });
         } else if deadline.is_some_and(|deadline| deadline <= now) {
             self.condemn(Problem::new("DeadlineExceeded", "Pod was active on the node longer than its deadline"));
         }
@@ -243,16 +259,27 @@ impl Worker {
         if self.memory.gone {
             return;
         }
-        let host = Host { address: &self.agent.address, runtime: self.agent.runtime_name() };
+        let profile = self.agent.profile();
+        let abilities = profile.abilities(self.observed.handler().unwrap_or_default());
+        let host = Host { address: &self.agent.address, runtime: &profile.name, abilities };
         let status = Arc::new(status::status(self.situation(now), &host, &self.status));
         self.warn(notices::about_status(&self.pod, &self.status, &status));
         if status.phase == "Running" && self.status.phase != "Running" {
             self.agent.metrics.pod_start_seconds.observe(now.duration_since(self.born).as_secs_f64());
         }
-        self.agent.statuses.lock().insert(self.pod.metadata.uid.clone(), status.clone());
         let report = Some(Report { status: status.clone(), released: self.memory.stage >= Stage::Released });
         self.reports.send_if_modified(|last| std::mem::replace(last, report.clone()) != report);
         self.status = status;
+    }
+
+    fn publish(&mut self) {
+        if self.inputs.gone.is_cancelled() {
+            return self.agent.roster.leave(&self.pod.metadata.uid);
+        }
+        (self.resident.pod, self.resident.status) = (self.pod.clone(), self.status.clone());
+        self.resident.is_released = self.memory.stage >= Stage::Released;
+        self.resident.is_cleared = self.resident.is_released && self.observed.runs.is_empty();
+        self.agent.roster.enter(self.resident.clone());
     }
 
     fn executor(&self) -> Executor {
@@ -271,6 +298,9 @@ impl Worker {
             return self.running.get(&subject).iter().for_each(|running| running.interrupt.cancel());
         }
         tracing::debug!(?action, "starting");
+        if let (Action::Stop { id, .. }, None) = (&action, self.memory.ending_since) {
+            self.memory.stopped.insert(id.clone());
+        }
         // Nothing may write to a volume while it is taken down.
         let keeper = (action == Action::Release).then(|| {
             self.stop_keeper.cancel();
@@ -316,6 +346,13 @@ impl Worker {
             self.memory.setbacks.remove(&subject);
         }
         match action {
+            Action::StartSandbox { limits, .. } | Action::ResizePod { to: limits } => {
+                self.memory.pod_limits = Some(limits)
+            }
+            Action::Resize { id, to, .. } => {
+                let runs = &mut Arc::make_mut(&mut self.observed).runs;
+                runs.iter_mut().filter(|run| run.id == id).for_each(|run| run.limits = Some(to));
+            }
             Action::StopSandbox { id } => {
                 let sandboxes = &mut Arc::make_mut(&mut self.observed).sandboxes;
                 sandboxes.iter_mut().filter(|sandbox| sandbox.id == id).for_each(|sandbox| sandbox.released = true);

@@ -3,9 +3,10 @@
 pub mod changes;
 pub mod keys;
 mod observed;
+mod profile;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use keelson_proto_cri::containerd::tasks_client::TasksClient;
 use keelson_proto_cri::image_service_client::ImageServiceClient;
 use keelson_proto_cri::runtime_service_client::RuntimeServiceClient;
 pub use observed::{Observed, Run, Sandbox, State};
+pub use profile::{Abilities, Profile};
 use tokio::sync::{RwLock, RwLockWriteGuard};
 use tokio::time::timeout;
 use tonic::metadata::MetadataValue;
@@ -88,15 +90,6 @@ impl Runtime {
         Ok(response.status.unwrap_or_default().conditions)
     }
 
-    /// `None` if the runtime is too old to say.
-    pub async fn cgroup_driver(&self) -> Result<Option<cri::CgroupDriver>> {
-        match self.pods().runtime_config(cri::RuntimeConfigRequest {}).await {
-            Ok(response) => Ok(response.into_inner().linux.map(|linux| linux.cgroup_driver())),
-            Err(status) if status.code() == Code::Unimplemented => Ok(None),
-            Err(status) => Err(status.into()),
-        }
-    }
-
     async fn list(&self, labels: BTreeMap<String, String>) -> Result<(Vec<cri::PodSandbox>, Vec<cri::Container>)> {
         let filter = Some(cri::PodSandboxFilter { label_selector: labels.clone(), ..Default::default() });
         let sandboxes = ask(self.pods().list_pod_sandbox(cri::ListPodSandboxRequest { filter })).await?;
@@ -117,6 +110,7 @@ impl Runtime {
                     addresses: if ready { self.addresses(&listed.id).await? } else { Vec::new() },
                     attempt: listed.metadata.unwrap_or_default().attempt,
                     id: listed.id,
+                    handler: listed.runtime_handler,
                     ready,
                     released: false,
                 },
@@ -147,9 +141,9 @@ impl Runtime {
         ask(self.pods().container_status(request)).await?.status.context("the runtime sent no status")
     }
 
-    pub async fn run_sandbox(&self, config: cri::PodSandboxConfig) -> Result<()> {
+    pub async fn run_sandbox(&self, config: cri::PodSandboxConfig, runtime_handler: String) -> Result<()> {
         let _starting = self.starts.read().await;
-        let request = cri::RunPodSandboxRequest { config: Some(config), runtime_handler: String::new() };
+        let request = cri::RunPodSandboxRequest { config: Some(config), runtime_handler };
         ask(self.pods().run_pod_sandbox(request)).await.map(drop)
     }
 
@@ -169,6 +163,21 @@ impl Runtime {
     pub async fn start_container(&self, id: &str) -> Result<()> {
         let _starting = self.starts.read().await;
         ask(self.pods().start_container(cri::StartContainerRequest { container_id: id.to_owned() })).await.map(drop)
+    }
+
+    pub async fn resize_container(&self, id: &str, linux: cri::LinuxContainerResources) -> Result<()> {
+        let request = cri::UpdateContainerResourcesRequest {
+            container_id: id.to_owned(),
+            linux: Some(linux),
+            ..Default::default()
+        };
+        ask(self.pods().update_container_resources(request)).await.map(drop)
+    }
+
+    /// Of one container, or of all.
+    pub async fn container_stats(&self, id: Option<&str>) -> Result<Vec<cri::ContainerStats>> {
+        let filter = id.map(|id| cri::ContainerStatsFilter { id: id.to_owned(), ..Default::default() });
+        Ok(ask(self.pods().list_container_stats(cri::ListContainerStatsRequest { filter })).await?.stats)
     }
 
     pub async fn stop_container(&self, id: &str, grace_seconds: u32) -> Result<()> {
@@ -223,6 +232,15 @@ impl Runtime {
 
     pub async fn list_images(&self) -> Result<Vec<cri::Image>> {
         Ok(ask(self.images().list_images(cri::ListImagesRequest::default())).await?.images)
+    }
+
+    /// Ids and digests.
+    pub async fn images_of_containers(&self) -> Result<HashSet<String>> {
+        Ok(self.list(BTreeMap::new()).await?.1.into_iter().flat_map(|it| [it.image_ref, it.image_id]).collect())
+    }
+
+    pub async fn remove_image(&self, id: &str) -> Result<()> {
+        ask(self.images().remove_image(cri::RemoveImageRequest { image: Some(image_spec(id)) })).await.map(drop)
     }
 
     pub async fn pull(&self, name: &str, auth: Option<cri::AuthConfig>, limit: Duration) -> Result<()> {

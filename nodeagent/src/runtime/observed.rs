@@ -7,6 +7,7 @@ use keelson_api::core::PodStatus;
 use keelson_proto_cri as cri;
 
 use super::keys;
+use crate::config::resources::Limits;
 use crate::statuses;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +22,8 @@ pub struct Observed {
 pub struct Sandbox {
     pub id: String,
     pub attempt: u32,
+    /// That of the pod's RuntimeClass.
+    pub handler: String,
     pub ready: bool,
     /// Whether we have stopped it. One that died by itself still holds its addresses.
     pub released: bool,
@@ -58,11 +61,17 @@ pub struct Run {
     pub image: String,
     pub image_id: String,
     pub log_path: String,
+    /// Absent if the runtime does not tell.
+    pub limits: Option<Limits>,
 }
 
 impl Observed {
     pub fn ready_sandbox(&self) -> Option<&Sandbox> {
         self.sandboxes.first().filter(|sandbox| sandbox.ready)
+    }
+
+    pub fn handler(&self) -> Option<&str> {
+        Some(&self.sandboxes.first()?.handler)
     }
 
     /// Newest first.
@@ -118,6 +127,7 @@ impl Run {
             image: status.image.unwrap_or_default().image,
             image_id: status.image_ref,
             log_path: status.log_path,
+            limits: status.resources.and_then(|resources| resources.linux).map(|linux| Limits::from(&linux)),
         }
     }
 

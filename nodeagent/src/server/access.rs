@@ -1,4 +1,4 @@
-//! Lets in a client whose certificate names someone who may use `nodes/proxy` of this node.
+//! Lets in a client whose certificate or token names someone who may use this node's subresource for the path.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,8 +8,10 @@ use axum::extract::{Extension, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use http::StatusCode;
+use http::header::AUTHORIZATION;
+use keelson_api::Resource;
+use keelson_api::authentication::{TokenReview, TokenReviewSpec, UserInfo};
 use keelson_api::authorization::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
-use keelson_pki::Identity;
 use keelson_process::Peer;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -22,12 +24,28 @@ const REMEMBERED: Duration = Duration::from_secs(30);
 /// Beyond this many, each further client costs a review for each request.
 const MAX_REMEMBERED: usize = 256;
 
-/// A user, the user's groups and a verb.
-type Question = (String, Vec<String>, &'static str);
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Credential {
+    Certificate { user: String, groups: Vec<String> },
+    Token(String),
+}
+
+/// A verb, and a subresource of `nodes`.
+type Right = (&'static str, &'static str);
 
 pub struct Gate {
     agent: Arc<Agent>,
-    allowed: Mutex<HashMap<Question, Instant>>,
+    allowed: Mutex<HashMap<(Credential, Right), Instant>>,
+}
+
+fn right_for(path: &str) -> Right {
+    match path.split('/').nth(1).unwrap_or_default() {
+        "stats" => ("get", "stats"),
+        "metrics" => ("get", "metrics"),
+        "containerLogs" | "pods" => ("get", "proxy"),
+        // A WebSocket opens with GET, but one who may only read must not run commands.
+        _ => ("create", "proxy"),
+    }
 }
 
 pub async fn check(
@@ -37,10 +55,13 @@ pub async fn check(
     next: Next,
 ) -> Result<Response, Refusal> {
     let identity = peer.identity().filter(|identity| !identity.name.is_empty());
-    let identity = identity.ok_or((StatusCode::UNAUTHORIZED, "a client certificate is needed".to_owned()))?;
-    // A WebSocket opens with GET, but one who may only read must not run commands.
-    let verb = if request.uri().path().starts_with("/containerLogs/") { "get" } else { "create" };
-    gate.authorize(identity, verb).await?;
+    let certified = identity.map(|it| Credential::Certificate { user: it.name.clone(), groups: it.groups.clone() });
+    let bearer = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = bearer.filter(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty());
+    let credential = certified.or(token.map(|(_, token)| Credential::Token(token.to_owned())));
+    let credential =
+        credential.ok_or((StatusCode::UNAUTHORIZED, "a client certificate or a token is needed".to_owned()))?;
+    gate.admit((credential, right_for(request.uri().path()))).await?;
     Ok(next.run(request).await)
 }
 
@@ -49,37 +70,62 @@ impl Gate {
         Self { agent, allowed: Mutex::default() }
     }
 
-    async fn authorize(&self, identity: &Identity, verb: &'static str) -> Result<(), Refusal> {
-        let question = (identity.name.clone(), identity.groups.clone(), verb);
+    async fn admit(&self, question: (Credential, Right)) -> Result<(), Refusal> {
         if self.allowed.lock().get(&question).is_some_and(|since| since.elapsed() < REMEMBERED) {
             return Ok(());
         }
-        let attributes = ResourceAttributes {
-            verb: verb.to_owned(),
-            version: "v1".to_owned(),
-            resource: "nodes".to_owned(),
-            subresource: "proxy".to_owned(),
-            name: self.agent.options.node_name.clone(),
-            ..ResourceAttributes::default()
-        };
-        let spec = SubjectAccessReviewSpec {
-            user: identity.name.clone(),
-            groups: identity.groups.iter().cloned().chain(["system:authenticated".to_owned()]).collect(),
-            resource_attributes: Some(Box::new(attributes)),
-            ..SubjectAccessReviewSpec::default()
-        };
-        let review = self.agent.client.api().create(&SubjectAccessReview { spec, ..Default::default() }).await;
-        let review =
-            review.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("cannot review access: {error}")))?;
-        if !review.status.allowed {
-            let message = format!("Forbidden (user={}, verb={verb}, resource=nodes, subresource=proxy)", identity.name);
-            return Err((StatusCode::FORBIDDEN, message));
-        }
+        self.authorize(self.authenticate(question.0.clone()).await?, question.1).await?;
         let mut allowed = self.allowed.lock();
         allowed.retain(|_, since| since.elapsed() < REMEMBERED);
         if allowed.len() < MAX_REMEMBERED {
             allowed.insert(question, Instant::now());
         }
         Ok(())
+    }
+
+    async fn authenticate(&self, credential: Credential) -> Result<UserInfo, Refusal> {
+        match credential {
+            Credential::Certificate { user, mut groups } => {
+                groups.push("system:authenticated".to_owned());
+                Ok(UserInfo { username: user, groups, ..UserInfo::default() })
+            }
+            Credential::Token(token) => {
+                let spec = TokenReviewSpec { token, ..TokenReviewSpec::default() };
+                let status = self.review(TokenReview { spec, ..Default::default() }).await?.status;
+                status
+                    .authenticated
+                    .then_some(status.user)
+                    .ok_or((StatusCode::UNAUTHORIZED, "the token is not valid".to_owned()))
+            }
+        }
+    }
+
+    async fn authorize(&self, user: UserInfo, (verb, subresource): Right) -> Result<(), Refusal> {
+        let refusal =
+            format!("Forbidden (user={}, verb={verb}, resource=nodes, subresource={subresource})", user.username);
+        let attributes = ResourceAttributes {
+            verb: verb.to_owned(),
+            version: "v1".to_owned(),
+            resource: "nodes".to_owned(),
+            subresource: subresource.to_owned(),
+            name: self.agent.options.node_name.clone(),
+            ..ResourceAttributes::default()
+        };
+        let UserInfo { username: user, uid, groups, extra } = user;
+        let spec = SubjectAccessReviewSpec {
+            user,
+            uid,
+            groups,
+            extra,
+            resource_attributes: Some(attributes.into()),
+            ..Default::default()
+        };
+        let status = self.review(SubjectAccessReview { spec, ..Default::default() }).await?.status;
+        status.allowed.then_some(()).ok_or((StatusCode::FORBIDDEN, refusal))
+    }
+
+    async fn review<K: Resource>(&self, review: K) -> Result<K, Refusal> {
+        let answer = self.agent.client.api().create(&review).await;
+        answer.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("cannot review access: {error}")))
     }
 }

@@ -1,6 +1,8 @@
-//! The agent's own API, which the API server calls for `kubectl logs`, `exec`, `attach` and `port-forward`.
+//! The agent's own API, which the API server calls for `kubectl logs`, `exec`, `attach` and `port-forward`, and
+//! monitoring for usage figures.
 
 mod access;
+mod figures;
 mod logs;
 mod streams;
 
@@ -10,10 +12,10 @@ use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use http::StatusCode;
-use keelson_api::core::{ContainerStatus, Pod};
-use keelson_client::Key;
+use keelson_api::core::ContainerStatus;
 
 use crate::agent::Agent;
+use crate::roster::Resident;
 use crate::statuses;
 
 /// The API server passes the text on to the user.
@@ -27,6 +29,9 @@ pub fn routes(agent: Arc<Agent>) -> Router {
         .route("/exec/{namespace}/{pod}/{container}", get(streams::exec).post(streams::exec))
         .route("/attach/{namespace}/{pod}/{container}", get(streams::attach).post(streams::attach))
         .route("/portForward/{namespace}/{pod}", get(streams::port_forward).post(streams::port_forward))
+        .route("/pods", get(figures::pods))
+        .route("/stats/summary", get(figures::summary))
+        .route("/metrics/resource", get(figures::metrics))
         .route_layer(from_fn_with_state(Arc::new(access::Gate::new(agent.clone())), access::check))
         .with_state(agent)
 }
@@ -39,14 +44,13 @@ fn internal(error: impl Into<anyhow::Error>) -> Refusal {
     (StatusCode::INTERNAL_SERVER_ERROR, format!("{:#}", error.into()))
 }
 
-fn find_pod(agent: &Agent, namespace: &str, name: &str) -> Result<Arc<Pod>, Refusal> {
-    let pod = agent.pods.get(&Key::new(namespace, name));
+fn find_pod(agent: &Agent, namespace: &str, name: &str) -> Result<Resident, Refusal> {
+    let pod = agent.roster.named(namespace, name);
     pod.ok_or_else(|| (StatusCode::NOT_FOUND, format!("pod {name:?} does not exist on this node")))
 }
 
 fn find_container(agent: &Agent, (namespace, pod, name): &Names) -> Result<ContainerStatus, Refusal> {
     let found = find_pod(agent, namespace, pod)?;
-    let fresh = agent.statuses.lock().get(&found.metadata.uid).cloned();
-    let container = statuses::named(fresh.as_deref().unwrap_or(&found.status), name);
+    let container = statuses::named(&found.status, name);
     container.cloned().ok_or_else(|| bad_request(format!("container {name:?} in pod {pod:?} is not available")))
 }

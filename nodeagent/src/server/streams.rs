@@ -45,7 +45,7 @@ pub async fn port_forward(
     Path((namespace, name)): Path<(String, String)>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let pod = find_pod(&agent, &namespace, &name)?;
+    let pod = find_pod(&agent, &namespace, &name)?.pod;
     let observed = agent.runtime.observe(&pod.metadata.uid, &Observed::default()).await.map_err(internal)?;
     let sandbox = observed.ready_sandbox().ok_or_else(|| bad_request(format!("pod {name:?} is not running")))?;
     let ports = values(&request, "port");

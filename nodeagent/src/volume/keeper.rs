@@ -18,6 +18,7 @@ use super::{atomic, content, host_path, kernel};
 use crate::agent::{Agent, blocking};
 use crate::config::resources::Limits;
 use crate::sources::PodSources;
+use crate::usage::Space;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 /// The API server may learn that a node runs a pod a moment after the node does, and refuse it a token until then.
@@ -61,14 +62,16 @@ impl Keeper {
             let retry = (!complete).then(|| Instant::now() + RETRY.after(failures));
             let size_check = pod.spec.volumes.iter().find_map(disk_limit).map(|_| Instant::now() + SIZE_CHECK);
             let due = retry.or(tokens.next_renewal()).into_iter().chain(size_check).min();
-            let relabelled = |now: &Arc<Pod>| {
+            // What the downward API shows.
+            let looks_new = |now: &Arc<Pod>| {
                 (&now.metadata.labels, &now.metadata.annotations) != (&pod.metadata.labels, &pod.metadata.annotations)
+                    || now.spec != pod.spec
             };
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return,
                 () = self.sources.changed() => {}
-                true = async { self.pod.wait_for(relabelled).await.is_ok() } => {}
+                true = async { self.pod.wait_for(looks_new).await.is_ok() } => {}
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             }
         }
@@ -110,7 +113,7 @@ impl Keeper {
         blocking(move || kernel::make_folder(&path, memory, group)).await?;
 
         let Some(limit) = disk_limit(volume) else { return Ok(()) };
-        let used = blocking(move || Ok(kernel::disk_usage(&folder))).await?;
+        let used = blocking(move || Ok(Space::of_tree(&folder).bytes)).await?;
         if used > limit.unsigned_abs() {
             let message =
                 format!("The emptyDir volume {:?} holds {used} bytes, over its limit of {limit}", volume.name);

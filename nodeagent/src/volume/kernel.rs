@@ -67,12 +67,6 @@ fn unescape(field: &[u8]) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
-/// The space that a tree takes on its own file system. What vanishes meanwhile takes none.
-pub fn disk_usage(top: &Path) -> u64 {
-    let entries = walkdir::WalkDir::new(top).min_depth(1).same_file_system(true).into_iter().flatten();
-    entries.filter_map(|entry| entry.metadata().ok()).map(|found| found.blocks() * 512 / found.nlink().max(1)).sum()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

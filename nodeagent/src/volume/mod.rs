@@ -9,6 +9,7 @@ mod mounts;
 mod sub_path;
 mod token;
 
+pub use content::{projection, sources};
 pub use keeper::{Keeper, VolumeState};
 pub use kernel::unmount_all;
-pub use mounts::mounts;
+pub use mounts::{is_recursively_read_only, mounts};

@@ -2,18 +2,26 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use keelson_api::core::{Container, Pod};
+use anyhow::{Context, Result, ensure};
+use keelson_api::core::{Container, Pod, VolumeMount};
 use keelson_proto_cri as cri;
 use keelson_proto_cri::MountPropagation;
 
 use super::sub_path;
 use crate::config::env::{Env, expand};
 use crate::folders::{self, Folders};
+use crate::runtime::Abilities;
 
 const HOSTS: &str = "/etc/hosts";
 
-pub fn mounts(folders: &Folders, pod: &Pod, container: &Container, attempt: u32, env: &Env) -> Result<Vec<cri::Mount>> {
+pub fn mounts(
+    folders: &Folders,
+    pod: &Pod,
+    container: &Container,
+    attempt: u32,
+    env: &Env,
+    abilities: Abilities,
+) -> Result<Vec<cri::Mount>> {
     let bind = |from: &Path, to: &str| cri::Mount {
         host_path: from.display().to_string(),
         container_path: Path::new("/").join(to).display().to_string(),
@@ -41,7 +49,14 @@ pub fn mounts(folders: &Folders, pod: &Pod, container: &Container, attempt: u32,
             Some("Bidirectional") => MountPropagation::PropagationBidirectional,
             _ => MountPropagation::PropagationPrivate,
         };
+        let recursive_read_only = is_recursively_read_only(asked, abilities);
+        ensure!(
+            recursive_read_only || asked.recursive_read_only.as_deref() != Some("Enabled"),
+            "the node's runtime does not support recursiveReadOnly, which the mount of {:?} needs",
+            asked.name
+        );
         mounts.push(cri::Mount {
+            recursive_read_only,
             readonly: asked.read_only || (volume.host_path.is_none() && volume.empty_dir.is_none()),
             selinux_relabel: volume.host_path.is_none(),
             propagation: propagation.into(),
@@ -57,6 +72,10 @@ pub fn mounts(folders: &Folders, pod: &Pod, container: &Container, attempt: u32,
         mounts.push(bind(&file, &container.termination_message_path));
     }
     Ok(mounts)
+}
+
+pub fn is_recursively_read_only(mount: &VolumeMount, abilities: Abilities) -> bool {
+    abilities.recursive_read_only && matches!(mount.recursive_read_only.as_deref(), Some("Enabled" | "IfPossible"))
 }
 
 /// A variable without a value would make pods share a folder that is meant to tell them apart.

@@ -38,7 +38,7 @@ impl HostPort {
 impl PodInfo {
     pub fn new(pod: Arc<Pod>) -> Self {
         let spec = &pod.spec;
-        let requests = Amounts { pods: 1, ..Amounts::from(&spec.requests()) };
+        let requests = Amounts { pods: 1, ..Amounts::from(&pod.claimed()) };
         let silent = |name| {
             let stated_for_pod = spec.resources.as_ref().is_some_and(|whole| whole.requests.contains_key(name));
             let silent = spec.containers.iter().filter(|container| !container.resources.requests.contains_key(name));

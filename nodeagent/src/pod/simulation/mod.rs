@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::plan::{Action, plan};
 use super::situation::{Health, Memory, Situation, Stage, container_named};
 use super::status::{Host, status};
+use crate::config::resources::Limits;
 use crate::runtime::{Observed, Run, Sandbox, State};
 use crate::testing::object;
 
@@ -38,9 +39,9 @@ impl World {
 
     /// The agent forgets all but what it reads back from the pod's status.
     fn restart_agent(&mut self) {
-        let health = std::mem::take(&mut self.memory.health);
+        let Memory { health, gone, pod_limits, .. } = std::mem::take(&mut self.memory);
         self.memory =
-            Memory { volumes_ready: true, network_ready: true, gone: self.memory.gone, health, ..Memory::default() };
+            Memory { volumes_ready: true, network_ready: true, gone, health, pod_limits, ..Memory::default() };
         self.observed.sandboxes.iter_mut().for_each(|sandbox| sandbox.released = false);
         self.observed.forgive_cut_starts(self.now, &self.pod.status);
     }
@@ -52,7 +53,11 @@ impl World {
             if self.situation().is_ending() {
                 self.memory.ending_since.get_or_insert(self.now);
             }
-            self.pod.status = status(self.situation(), &Host { address: "node", runtime: "test" }, &self.pod.status);
+            self.pod.status = status(
+                self.situation(),
+                &Host { address: "node", runtime: "test", ..Host::default() },
+                &self.pod.status,
+            );
             let actions = plan(self.situation()).actions;
             if actions.is_empty() {
                 return rounds.join(", ");
@@ -65,10 +70,19 @@ impl World {
     fn apply(&mut self, action: Action) -> String {
         let Observed { sandboxes, runs } = &mut self.observed;
         match action {
-            Action::StartSandbox { attempt } => {
+            Action::ResizePod { to } => {
+                self.memory.pod_limits = Some(to);
+                format!("pod to {}", to.memory_bytes.unwrap())
+            }
+            Action::Resize { id, to, .. } => {
+                runs.iter_mut().filter(|run| run.id == id).for_each(|run| run.limits = Some(to));
+                format!("{id} to {}", to.memory_bytes.unwrap())
+            }
+            Action::StartSandbox { attempt, limits } => {
+                self.memory.pod_limits = Some(limits);
                 assert!(sandboxes.iter().all(|old| old.released) && runs.iter().all(|run| !run.is_alive()));
                 let (id, addresses) = (format!("sandbox{attempt}"), vec![format!("10.0.0.{attempt}")]);
-                sandboxes.insert(0, Sandbox { id: id.clone(), attempt, ready: true, released: false, addresses });
+                sandboxes.insert(0, Sandbox { id: id.clone(), attempt, ready: true, addresses, ..Sandbox::default() });
                 id
             }
             Action::StopSandbox { id } => {
@@ -83,11 +97,13 @@ impl World {
             Action::Start { name, image, attempt, streak } => {
                 assert!(runs.iter().all(|run| run.name != name || (!run.is_alive() && run.attempt < attempt)));
                 let (id, sandbox) = (format!("{name}{attempt}"), sandboxes[0].id.clone());
-                let started = container_named(&self.pod, &name).unwrap().startup_probe.is_none();
+                let container = container_named(&self.pod, &name).unwrap();
+                let (started, limits) =
+                    (container.startup_probe.is_none(), Some(Limits::of_container(&self.pod, &container)));
                 self.memory.health.insert(id.clone(), Health { started, ready: started, failed: None });
                 let run =
                     Run { id: id.clone(), sandbox, name, attempt, streak, asked_image: Some(image), ..Run::default() };
-                runs.insert(0, Run { state: State::Running, started: Some(self.now), ..run });
+                runs.insert(0, Run { state: State::Running, started: Some(self.now), limits, ..run });
                 id
             }
             Action::Stop { name, id, .. } => {

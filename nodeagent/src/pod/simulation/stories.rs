@@ -201,3 +201,35 @@ fn a_readiness_gate_holds_back_ready_alone() {
     let merged = crate::pod::status::merged(&world.pod.status, &stored);
     assert!(merged.holds("Ready") && merged.holds("example.com/ok"));
 }
+
+#[test]
+fn a_pod_has_room_for_its_containers_at_each_step_of_a_resize() {
+    let sized = |bytes: u32| json!({"limits": {"memory": bytes}});
+    let restarting = json!([{"resourceName": "memory", "restartPolicy": "RestartContainer"}]);
+    let containers = json!([{"name": "a", "resources": sized(10)}, {"name": "b", "resources": sized(10), "resizePolicy": restarting}]);
+    let mut world = World::new(json!({"restartPolicy": "Always", "containers": containers}));
+    world.settle();
+    let mut resize = |index: usize, bytes| {
+        world.pod.spec.containers[index].resources = crate::testing::object(sized(bytes));
+        let steps = world.settle();
+        assert_eq!(world.pod.as_sized().spec, world.pod.spec);
+        assert!(world.pod.status.condition("PodResizeInProgress").is_none());
+        steps
+    };
+    assert_eq!(resize(0, 50), "pod to 70, a0 to 50, pod to 60");
+    assert_eq!(resize(0, 5), "pod to 65, a0 to 5, pod to 15");
+    assert_eq!(resize(1, 20), "pod to 35, stop b0, pod to 25, b1");
+}
+
+#[test]
+fn an_evicted_pod_keeps_its_last_state_and_gives_back_its_disk() {
+    let mut world = World::new(json!({"restartPolicy": "Always", "containers": [{"name": "a"}]}));
+    world.settle();
+    world.memory.eviction = Some(crate::roster::Eviction { message: "low".into(), is_disruption: true });
+    world.memory.verdict = Some(crate::pod::situation::Problem::new("Evicted", "low"));
+    assert_eq!(world.settle(), "stop a0, stop sandbox0, release, remove a0");
+    world.restart_agent();
+    world.settle();
+    assert_eq!(world.summary(), "Failed a:exit143/0");
+    assert!(world.pod.status.reason == "Evicted" && world.pod.status.holds("DisruptionTarget"));
+}
