@@ -107,14 +107,14 @@ find_kubectl() {
   fi
 }
 
-# unpack_etcd FOLDER: Debian 13 has the right release. Its package is only unpacked, so no service starts.
-unpack_etcd() {
+# unpack_debian FOLDER PACKAGE: Debian 13 has the right releases. The package is only unpacked, so no service starts.
+unpack_debian() {
   local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   local apt=(apt-get -qq -o "Dir=$1/apt" -o APT::Sandbox::User=root)
-  say "Fetching etcd $ETCD_VERSION from Debian into $1"
+  say "Fetching $2 from Debian into $1"
   [[ -e $keyring ]] && mkdir -p "$1"/apt/{etc/apt/{preferences,sources.list}.d,var/lib/apt/lists/partial} &&
     echo "deb [signed-by=$keyring] http://deb.debian.org/debian trixie main" >"$1/apt/etc/apt/sources.list" &&
-    (cd "$1/apt" && "${apt[@]}" update && "${apt[@]}" download etcd-server && dpkg-deb -x etcd-server_*.deb "$1") &&
+    (cd "$1/apt" && "${apt[@]}" update && "${apt[@]}" download "$2" && dpkg-deb -x "$2"_*.deb "$1") &&
     rm -r "$1/apt"
 }
 
@@ -122,7 +122,15 @@ unpack_etcd() {
 find_etcd() {
   local folder=$CACHE/etcd-$ETCD_VERSION
   [[ $(etcd --version 2>/dev/null) != *"Version: $ETCD_VERSION."* ]] || return 0
-  [[ -x $folder/usr/bin/etcd ]] || unpack_etcd "$folder" || return
+  [[ -x $folder/usr/bin/etcd ]] || unpack_debian "$folder" etcd-server || return
+  PATH=$folder/usr/bin:$PATH
+}
+
+# For the test that pulls an image. Fails if there is none to be had.
+find_registry() {
+  local folder=$CACHE/docker-registry
+  ! has docker-registry || return 0
+  [[ -x $folder/usr/bin/docker-registry ]] || unpack_debian "$folder" docker-registry || return
   PATH=$folder/usr/bin:$PATH
 }
 

@@ -65,17 +65,16 @@ impl Images {
     async fn unused(&self, agent: &Agent) -> Result<Vec<(cri::Image, Duration)>> {
         let (mut last_used, images) = (self.0.lock().await, agent.runtime.list_images().await?);
         let mut needed = agent.runtime.images_of_containers().await?;
-        // Those that no container has: the sandboxes', and those of containers that are still to come.
-        let mut named: HashSet<String> = agent.profile().sandbox_image.iter().cloned().collect();
-        for resident in agent.roster.all().iter().filter(|resident| !resident.is_released) {
-            named.extend(resident.pod.spec.all_containers().map(|container| container.image.clone()));
+        // No container has the sandboxes' image, nor those of the containers that are still to come.
+        if let Some(name) = &agent.profile().sandbox_image {
+            needed.extend(agent.runtime.image(name).await?.map(|image| image.id));
         }
-        for name in named {
-            // A name that the runtime cannot parse names no image.
+        let present = agent.roster.all().into_iter().filter(|resident| !resident.is_released);
+        let named = present.flat_map(|it| Vec::from_iter(it.pod.spec.all_containers().map(|it| it.image.clone())));
+        for name in HashSet::<String>::from_iter(named) {
+            // One pod's malformed name must not keep every image.
             needed.extend(agent.runtime.image(&name).await.ok().flatten().map(|image| image.id));
         }
-        // Only an answer from a runtime that was there all along can be trusted.
-        agent.runtime.version().await?;
         Ok(longest_idle_first(images, &needed, &mut last_used, Instant::now()))
     }
 }
