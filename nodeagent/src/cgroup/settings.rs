@@ -29,7 +29,8 @@ pub fn files(version: Version, limits: Limits) -> Vec<(&'static str, String)> {
 
 pub fn properties(version: Version, limits: Limits) -> Vec<String> {
     let Limits { cpu_shares, cpu_quota, memory_bytes } = limits;
-    let percent = cpu_quota.map(|quota| format!("{}%", (quota * 100) as f64 / CPU_PERIOD_MICROS as f64));
+    // systemd cuts off a fraction, and on v1 the kernel then refuses a container the quota that its pod was to have.
+    let percent = cpu_quota.map(|quota| format!("{}%", quota.unsigned_abs().div_ceil(CPU_PERIOD_MICROS as u64 / 100)));
     let (cpu, memory) = match version {
         Version::V1 => (format!("CPUShares={cpu_shares}"), "MemoryLimit"),
         Version::V2 => (format!("CPUWeight={}", weight(cpu_shares)), "MemoryMax"),
@@ -55,8 +56,8 @@ mod tests {
     fn systemd_is_told_in_the_words_of_each_version() {
         let told = |version, limits| properties(version, limits)[..3].join(" ");
         let limits = Limits { cpu_shares: 1024, cpu_quota: Some(25_100), memory_bytes: Some(4096) };
-        assert_eq!(told(Version::V1, limits), "CPUShares=1024 CPUQuota=25.1% MemoryLimit=4096");
-        assert_eq!(told(Version::V2, limits), "CPUWeight=39 CPUQuota=25.1% MemoryMax=4096");
+        assert_eq!(told(Version::V1, limits), "CPUShares=1024 CPUQuota=26% MemoryLimit=4096");
+        assert_eq!(told(Version::V2, limits), "CPUWeight=39 CPUQuota=26% MemoryMax=4096");
         assert_eq!(told(Version::V2, Limits::weight_only(0)), "CPUWeight=1 CPUQuota= MemoryMax=infinity");
     }
 }

@@ -20,7 +20,7 @@ use super::admission::{self, Room};
 use super::resize;
 use super::situation::Problem;
 use super::worker::{self, Inputs};
-use crate::agent::{Agent, persist};
+use crate::agent::{Agent, blocking, persist};
 use crate::config::resources::millicores;
 use crate::runtime::changes;
 use crate::static_pods::{is_static, is_static_uid, mirror};
@@ -48,7 +48,7 @@ struct Manager {
     workers: JoinSet<String>,
     /// Until the API has listed the node's pods, the UIDs of what was found on the node.
     unclaimed: Option<BTreeSet<String>>,
-    burstable_millicores: Option<i64>,
+    burstable_millicores: watch::Sender<i64>,
 }
 
 pub async fn manage(agent: &Arc<Agent>) {
@@ -66,9 +66,11 @@ pub async fn manage(agent: &Arc<Agent>) {
         handles: HashMap::new(),
         workers: JoinSet::new(),
         unclaimed: Some(BTreeSet::new()),
-        burstable_millicores: None,
+        burstable_millicores: watch::Sender::default(),
     };
     manager.follow();
+    let weights = apply_weights(agent.clone(), manager.burstable_millicores.subscribe());
+    let _weights = AbortOnDropHandle::new(tokio::spawn(weights));
     for uid in persist("look for pods' folders", || async { agent.folders.pods() }).await {
         manager.touch(uid);
     }
@@ -91,6 +93,18 @@ pub async fn manage(agent: &Arc<Agent>) {
             }
             Some(uid) = touched.recv() => manager.touch(uid),
         }
+    }
+}
+
+/// It runs beside the manager, since systemd may be slow to answer.
+async fn apply_weights(agent: Arc<Agent>, mut wanted: watch::Receiver<i64>) {
+    wanted.mark_changed();
+    while wanted.changed().await.is_ok() {
+        let weigh = || {
+            let (agent, millicores) = (agent.clone(), *wanted.borrow());
+            blocking(move || agent.cgroups.weigh_burstable(millicores))
+        };
+        persist("weigh the Burstable pods", weigh).await;
     }
 }
 
@@ -127,8 +141,11 @@ impl Manager {
         let with_status = |pod: &Arc<Pod>| {
             let mut pod = Pod::clone(pod);
             if let Some(shown) = self.agent.pods.get(&Key::of(&pod)).filter(|it| mirror::shows(it, &pod.metadata.uid)) {
-                (pod.status, pod.metadata.resource_version) =
-                    (shown.status.clone(), shown.metadata.resource_version.clone());
+                pod.metadata.resource_version.clone_from(&shown.metadata.resource_version);
+                // Others fail a mirror too, as when its Node is deleted, and that must not end what runs.
+                if !shown.is_finished() {
+                    pod.status = shown.status.clone();
+                }
             }
             Arc::new(pod)
         };
@@ -178,12 +195,7 @@ impl Manager {
     fn weigh_burstable(&mut self) {
         let burstable = self.active().into_iter().filter(|pod| pod.spec.qos() == Qos::Burstable);
         let millicores = burstable.map(|pod| millicores(&pod.spec.requests())).fold(0, i64::saturating_add);
-        if self.burstable_millicores != Some(millicores) {
-            match self.agent.cgroups.weigh_burstable(millicores) {
-                Ok(()) => self.burstable_millicores = Some(millicores),
-                Err(error) => tracing::warn!("cannot weigh the Burstable pods: {error:#}"),
-            }
-        }
+        self.burstable_millicores.send_if_modified(|before| std::mem::replace(before, millicores) != millicores);
     }
 
     /// Wakes a pod's worker. A pod without one is no longer wanted, and gets one that removes it.

@@ -26,6 +26,9 @@ fn a_static_pod_follows_its_file_and_nothing_else() {
     save(&manifest("first"));
     node.runs("web-node-1");
     eventually_is("first", logs);
+    let failed = r#"{"status": {"phase": "Failed"}}"#;
+    node.0.kubectl(&["patch", "pod", "web-node-1", "--subresource", "status", "-p", failed]).succeeds();
+    node.runs("web-node-1");
     node.0.kubectl(&["delete", "pod", "web-node-1"]).succeeds();
     node.runs("web-node-1");
     save(&manifest("first").replace("hostNetwork", "hostNetwerk"));
