@@ -29,7 +29,10 @@ fn a_static_pod_follows_its_file_and_nothing_else() {
     let failed = r#"{"status": {"phase": "Failed"}}"#;
     node.0.kubectl(&["patch", "pod", "web-node-1", "--subresource", "status", "-p", failed]).succeeds();
     node.runs("web-node-1");
-    node.0.kubectl(&["delete", "pod", "web-node-1"]).succeeds();
+    // kubectl would wait for ever if the next mirror came before its watch.
+    let mirror = node.uid("web-node-1");
+    node.0.kubectl(&["delete", "pod", "web-node-1", "--wait=false"]).succeeds();
+    eventually_is(false, || Ok(node.0.field("pod/web-node-1", ".metadata.uid")? == mirror));
     node.runs("web-node-1");
     save(&manifest("first").replace("hostNetwork", "hostNetwerk"));
     node.is_told("node-1", "InvalidStaticPod", "hostNetwerk");
