@@ -193,3 +193,14 @@ pub async fn pause(what: &str, error: &anyhow::Error, failures: &mut u32) {
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
+
+pub trait Set<T> {
+    /// Wakes the receivers only if the value differs.
+    fn set(&self, value: T);
+}
+
+impl<T: PartialEq> Set<T> for watch::Sender<T> {
+    fn set(&self, value: T) {
+        self.send_if_modified(|held| std::mem::replace(held, value) != *held);
+    }
+}

@@ -35,3 +35,10 @@ pub use view::View;
 pub fn stored() -> Vec<Arc<dyn Kind>> {
     [cluster::kinds(), device::kinds(), network::kinds(), policy::kinds(), storage::kinds(), workload::kinds()].concat()
 }
+
+/// Fills in a new pod's defaults, and validates it. A program that calls only this links no other kind.
+pub fn complete_pod(pod: &mut keelson_api::core::Pod) -> Vec<Fault> {
+    let rules = erase::<pod::Pods>();
+    rules.fill_defaults(pod);
+    rules.validate(pod, None, Part::Main)
+}

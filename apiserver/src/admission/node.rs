@@ -7,7 +7,6 @@ use keelson_api::core::{Node, Pod, Taint};
 use keelson_kinds::downcast;
 
 use super::Attempt;
-use super::service_account::MIRROR;
 use crate::auth::{Scope, node_name};
 
 type Verdict = Result<(), String>;
@@ -91,7 +90,7 @@ fn check_pod(node: &str, new: &Pod, old: Option<&Pod>) -> Verdict {
     if let Some(old) = old {
         return require(new.metadata.labels == old.metadata.labels, node, "cannot change a pod's labels");
     }
-    require(new.metadata.annotations.contains_key(MIRROR), node, "can only create mirror pods")?;
+    require(new.is_mirror(), node, "can only create mirror pods")?;
     let is_own = new.metadata.owner_references.iter().all(|owner| owner.kind == "Node" && owner.name == node);
     require(is_own, node, "can only create pods that it owns")?;
     let is_alone =

@@ -8,13 +8,12 @@ use super::Attempt;
 use crate::rest::generate_name;
 use crate::status::Result;
 
-pub const MIRROR: &str = "kubernetes.io/config.mirror";
 const VOLUME_PREFIX: &str = "kube-api-access-";
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub async fn equip(attempt: Attempt<'_>, pod: &mut Pod) -> Result<()> {
     // A mirror only shows a pod that its node already runs.
-    if pod.metadata.annotations.contains_key(MIRROR) {
+    if pod.is_mirror() {
         return Ok(());
     }
     if pod.spec.service_account_name.is_empty() {

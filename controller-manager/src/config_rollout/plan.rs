@@ -52,7 +52,7 @@ pub fn sources(spec: &PodSpec) -> BTreeMap<Source, bool> {
 }
 
 fn short_digest(content: &impl Message) -> String {
-    digest(&SHA256, &content.to_protobuf()).as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&digest(&SHA256, &content.to_protobuf()).as_ref()[..8])
 }
 
 pub fn of_config_map(ConfigMap { data, binary_data, .. }: ConfigMap) -> String {

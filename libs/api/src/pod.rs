@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use crate::core::{Container, Pod, PodCondition, PodSpec, PodStatus, ResourceRequirements, Taint, Toleration};
 use crate::{Quantity, Time};
 
+/// The annotation of a pod that only shows one which its node runs from a file. It holds that one's UID.
+pub const MIRROR: &str = "kubernetes.io/config.mirror";
+
 pub type Resources = BTreeMap<String, Quantity>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +31,10 @@ impl Pod {
     /// Whether it has ended for good, and so holds nothing on its node.
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        self.metadata.annotations.contains_key(MIRROR)
     }
 
     pub fn is_ready(&self) -> bool {

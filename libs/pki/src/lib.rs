@@ -27,7 +27,12 @@ pub use pem::{KeyPair, Pem};
 pub use server::{ClientAuth, ServerTls};
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and builds anywhere")]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // rustls puts P-384 first, which costs more than the rest of a handshake. A failover is many handshakes at once.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
+});
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -18,7 +18,7 @@ use tokio::process::Command;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
-use crate::agent::{Agent, RETRY};
+use crate::agent::{Agent, RETRY, Set};
 use crate::options::NetworkPart;
 
 /// Puts back what someone else has removed, as a firewall's reload does.
@@ -62,7 +62,7 @@ async fn maintain_own_range(agent: &Agent) {
 /// Sets up this node's own pods' network, and says whether that worked. The node's Ready condition tells why not.
 pub async fn configure(agent: &Agent) -> bool {
     let outcome = try_configure(agent).await.map_err(|error| format!("{error:#}"));
-    agent.network_configured.send_if_modified(|known| std::mem::replace(known, outcome.clone()) != outcome);
+    agent.network_configured.set(outcome.clone());
     outcome.is_ok()
 }
 

@@ -19,7 +19,7 @@ use status::Report;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::agent::{Agent, RETRY, pause, persist};
+use crate::agent::{Agent, RETRY, pause, persist, Set};
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 const CHECK_PERIOD: Duration = Duration::from_secs(10);
@@ -64,7 +64,7 @@ pub async fn report_status(agent: &Agent) {
     let (mut failures, mut unready_checks) = (0, 0_u32);
     loop {
         let report = Report::gather(agent, CHECK_LIMIT).await;
-        agent.network_ready.send_if_modified(|ready| std::mem::replace(ready, report.is_ready()) != report.is_ready());
+        agent.network_ready.set(report.is_ready());
         match write_status(agent, &report).await {
             Ok(()) => failures = 0,
             Err(error) => {

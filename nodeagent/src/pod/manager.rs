@@ -20,7 +20,7 @@ use super::admission::{self, Room};
 use super::resize;
 use super::situation::Problem;
 use super::worker::{self, Inputs};
-use crate::agent::{Agent, blocking, persist};
+use crate::agent::{Agent, blocking, persist, Set};
 use crate::config::resources::millicores;
 use crate::runtime::changes;
 use crate::static_pods::{is_static, is_static_uid, mirror};
@@ -137,7 +137,7 @@ impl Manager {
 
     fn wanted(&self) -> Vec<Arc<Pod>> {
         let mut pods = if self.unclaimed.is_none() { self.agent.pods.all() } else { Vec::new() };
-        pods.retain(|pod| !mirror::is_mirror(pod));
+        pods.retain(|pod| !pod.is_mirror());
         let with_status = |pod: &Arc<Pod>| {
             let mut pod = Pod::clone(pod);
             if let Some(shown) = self.agent.pods.get(&Key::of(&pod)).filter(|it| mirror::shows(it, &pod.metadata.uid)) {
@@ -169,8 +169,8 @@ impl Manager {
             .then(|| self.judge(asked, |room| admission::resize(&held, asked, room)))
             .flatten();
         let granted = if pending.is_some() { Arc::new(resize::withheld(&held, asked)) } else { asked.clone() };
-        handle.resize_pending.send_if_modified(|before| std::mem::replace(before, pending.clone()) != pending);
-        handle.pod.send_if_modified(|before| std::mem::replace(before, granted.clone()) != granted);
+        handle.resize_pending.set(pending);
+        handle.pod.set(granted);
     }
 
     fn judge(&self, pod: &Pod, test: impl FnOnce(&Room<'_>) -> Result<(), Problem>) -> Option<Problem> {
@@ -195,7 +195,7 @@ impl Manager {
     fn weigh_burstable(&mut self) {
         let burstable = self.active().into_iter().filter(|pod| pod.spec.qos() == Qos::Burstable);
         let millicores = burstable.map(|pod| millicores(&pod.spec.requests())).fold(0, i64::saturating_add);
-        self.burstable_millicores.send_if_modified(|before| std::mem::replace(before, millicores) != millicores);
+        self.burstable_millicores.set(millicores);
     }
 
     /// Wakes a pod's worker. A pod without one is no longer wanted, and gets one that removes it.

@@ -24,7 +24,7 @@ use super::report::{self, Report};
 use super::situation::{Memory, Problem, Setback, Situation, Stage, Subject, container_named};
 use super::status::{self, Host, PULL_ERROR_SHOWN};
 use super::{backoff, termination};
-use crate::agent::{Agent, pause};
+use crate::agent::{Agent, pause, Set};
 use crate::roster::{Eviction, Resident};
 use crate::runtime::{Observed, State};
 use crate::sources::{PodSources, Source};
@@ -268,7 +268,7 @@ impl Worker {
             self.agent.metrics.pod_start_seconds.observe(now.duration_since(self.born).as_secs_f64());
         }
         let report = Some(Report { status: status.clone(), released: self.memory.stage >= Stage::Released });
-        self.reports.send_if_modified(|last| std::mem::replace(last, report.clone()) != report);
+        self.reports.set(report);
         self.status = status;
     }
 

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use self::threshold::Signal;
 pub use self::threshold::Threshold;
 pub use self::victim::is_critical;
-use crate::agent::{Agent, persist};
+use crate::agent::{Agent, persist, Set};
 use crate::roster::{Eviction, Resident};
 use crate::usage::{Depth, measure};
 
@@ -89,7 +89,7 @@ async fn report(agent: &Agent) {
             disk: any(Signal::is_of_disk),
             pids: any(|it| it == Signal::Pids),
         };
-        agent.pressure.send_if_modified(|before| std::mem::replace(before, now) != now);
+        agent.pressure.set(now);
         sleep(CHECK_PERIOD).await;
     }
 }

@@ -3,8 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use keelson_api::core::{Pod, Toleration};
 use keelson_api::meta::ObjectMeta;
-use keelson_api::{Message, Resource, json, yaml};
-use keelson_kinds::Part;
+use keelson_api::{Message, json, yaml};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
@@ -33,14 +32,11 @@ fn read_one(document: &Value, node: &str) -> Result<Pod> {
         ..Toleration::default()
     });
     // Before the defaults, which a later release may add to: the same file must stay the same pod.
-    pod.metadata.uid =
-        digest(&SHA256, &pod.to_protobuf()).as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+    pod.metadata.uid = hex::encode(&digest(&SHA256, &pod.to_protobuf()).as_ref()[..16]);
     pod.metadata.annotations.insert(SOURCE.to_owned(), "file".to_owned());
     pod.metadata.annotations.insert("kubernetes.io/config.hash".to_owned(), pod.metadata.uid.clone());
 
-    let rules = keelson_kinds::stored().into_iter().find(|kind| kind.resource() == Pod::TYPE).expect("pods are stored");
-    rules.fill_defaults(&mut pod);
-    if let Some(fault) = rules.validate(&pod, None, Part::Main).first() {
+    if let Some(fault) = keelson_kinds::complete_pod(&mut pod).first() {
         bail!("{fault}");
     }
     match needs(&pod) {

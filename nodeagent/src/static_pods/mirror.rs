@@ -6,17 +6,11 @@ use anyhow::Result;
 use keelson_api::Resource;
 use keelson_api::core::{Node, Pod};
 use keelson_api::meta::{DeleteOptions, OwnerReference};
+use keelson_api::pod::MIRROR;
 use keelson_client::{Key, ResultExt, delete_exactly};
 use tokio::sync::Notify;
 
 use crate::agent::{Agent, pause};
-
-/// It holds the UID of the static pod.
-const MIRROR: &str = "kubernetes.io/config.mirror";
-
-pub fn is_mirror(pod: &Pod) -> bool {
-    pod.metadata.annotations.contains_key(MIRROR)
-}
 
 /// Whether `stored` is where the API shows the pod with this UID.
 pub fn shows(stored: &Pod, uid: &str) -> bool {
@@ -28,7 +22,7 @@ pub async fn maintain(agent: &Agent) {
     let (changed, mut wanted, mut failures) = (Arc::new(Notify::new()), agent.static_pods.subscribe(), 0);
     let notify = changed.clone();
     let _subscription = agent.pods.subscribe(move |change| {
-        if change.versions().any(|pod| is_mirror(pod)) {
+        if change.versions().any(|pod| pod.is_mirror()) {
             notify.notify_one();
         }
     });
@@ -50,7 +44,7 @@ pub async fn maintain(agent: &Agent) {
 async fn sync(agent: &Agent, wanted: &[Arc<Pod>]) -> Result<()> {
     let (api, mut outcome) = (agent.client.api::<Pod>(), Ok(()));
     let (current, stale): (Vec<_>, Vec<_>) =
-        (agent.pods.all().into_iter().filter(|pod| is_mirror(pod))).partition(|mirror| {
+        (agent.pods.all().into_iter().filter(|pod| pod.is_mirror())).partition(|mirror| {
             !mirror.metadata.is_deleting() && wanted.iter().any(|pod| shows(mirror, &pod.metadata.uid))
         });
     for mirror in stale {

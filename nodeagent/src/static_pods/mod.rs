@@ -15,7 +15,7 @@ use keelson_api::core::Pod;
 use keelson_client::Key;
 use tokio::time::sleep;
 
-use crate::agent::{Agent, persist};
+use crate::agent::{Agent, persist, Set};
 
 const SOURCE: &str = "kubernetes.io/config.source";
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
@@ -70,7 +70,7 @@ impl Manifests {
             }
             file.complaint = complaint;
         }
-        agent.static_pods.send_if_modified(|before| std::mem::replace(before, pods.clone()) != pods);
+        agent.static_pods.set(pods);
     }
 }
 

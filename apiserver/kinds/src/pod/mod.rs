@@ -21,6 +21,7 @@ use jiff::Timestamp;
 use keelson_api::Time;
 use keelson_api::core::{Pod, PodCondition, PodStatus, PodTemplateSpec};
 use keelson_api::meta::ObjectMeta;
+use keelson_api::pod::MIRROR;
 use keelson_api::reflect::{Struct, View};
 use serde_json::Value;
 
@@ -173,7 +174,7 @@ pub(crate) fn validate_template(PodTemplateSpec { metadata: own, spec }: &PodTem
 fn validate_annotations(metadata: &ObjectMeta, node: &str, at: At<'_>) {
     for (key, value) in &metadata.annotations {
         match key.as_str() {
-            "kubernetes.io/config.mirror" if node.is_empty() => at.key(key).invalid(value, "needs spec.nodeName"),
+            MIRROR if node.is_empty() => at.key(key).invalid(value, "needs spec.nodeName"),
             "controller.kubernetes.io/pod-deletion-cost"
                 if !value.parse::<i32>().is_ok_and(|cost| cost.to_string() == *value) =>
             {

@@ -124,7 +124,7 @@ pub(super) fn validate_ephemeral(new: &PodSpec, old: &PodSpec, at: At<'_>) {
 }
 
 pub(super) fn validate_resize(new: &PodSpec, old: &Pod, at: At<'_>) {
-    if old.metadata.annotations.contains_key("kubernetes.io/config.mirror") || old.spec.resources.is_some() {
+    if old.is_mirror() || old.spec.resources.is_some() {
         return at.field("spec").forbidden("static pods and pods with resources of their own cannot be resized");
     }
     let at = at.field("spec");

@@ -15,6 +15,7 @@ use keelson_api::coordination::Lease;
 use keelson_api::fence::Term;
 use keelson_api::meta::ObjectMeta;
 use keelson_process::{CancellationToken, Process};
+use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -48,6 +49,8 @@ pub struct Election {
     fenced: Timing,
     unfenced: Timing,
     mandate: Mandate,
+    /// How long the last write of the Lease took.
+    last_write: Mutex<Duration>,
     leading: Gauge,
     shutdown: CancellationToken,
 }
@@ -75,6 +78,7 @@ impl Election {
             fenced: chosen.map_or(Timing::FENCED, |chosen| Timing { is_fenced: true, ..chosen }),
             unfenced: chosen.unwrap_or(Timing::UNFENCED),
             mandate: Mandate::new(flags.leader_elect_fence),
+            last_write: Mutex::default(),
             leading,
             shutdown: process.shutdown(),
         }
@@ -204,11 +208,12 @@ impl Election {
         let lease = renewal(lease, timing, MicroTime::now());
         let is_new = lease.metadata.resource_version.is_empty();
         let lease = if is_new { api.create(&lease).await } else { api.update(&lease).await }?;
+        *self.last_write.lock() = renewed.elapsed();
         Ok(Held { lease, timing, renewed })
     }
 
     fn leases(&self, timing: Timing, failures: u32) -> Api<Lease> {
-        self.api.clone().with_timeout(timing.request_timeout(failures))
+        self.api.clone().with_timeout(timing.request_timeout(failures, *self.last_write.lock()))
     }
 
     /// A standby looks too: shutdown may have cut short a claim that landed.

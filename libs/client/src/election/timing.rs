@@ -40,10 +40,12 @@ impl Timing {
         self.share(1, 30)
     }
 
-    /// Short enough to try another server before the Lease runs out. It then grows, in case all of them are slow.
-    pub(super) fn request_timeout(self, failures: u32) -> Duration {
-        let first = self.share(4, 15);
-        Backoff { first, longest: first.max(self.renew_deadline() / 4) }.after(failures.saturating_add(1))
+    /// Short enough to try another server before the Lease runs out. It grows with `failures` and with the time that
+    /// the `last_write` took, in case all servers are slow: leaving one moves every watch, which slows them more.
+    pub(super) fn request_timeout(self, failures: u32, last_write: Duration) -> Duration {
+        let shortest = self.share(4, 15);
+        let longest = shortest.max(self.renew_deadline() / 4);
+        Backoff { first: (4 * last_write).clamp(shortest, longest), longest }.after(failures.saturating_add(1))
     }
 
     fn share(self, numerator: u32, denominator: u32) -> Duration {
@@ -77,8 +79,9 @@ mod tests {
 
     #[test]
     fn a_fenced_leader_grows_patient_with_slow_servers() {
-        let timeouts = [0, 1, 2, 3, 9].map(|failures| Timing::FENCED.request_timeout(failures).as_millis());
-        assert_eq!(timeouts, [533, 1066, 2133, 2500, 2500]);
+        let timeout = |failures, last| Timing::FENCED.request_timeout(failures, Duration::from_millis(last)).as_millis();
+        assert_eq!([0, 1, 2, 3, 9].map(|failures| timeout(failures, 5)), [533, 1066, 2133, 2500, 2500]);
+        assert_eq!([100, 300, 2000].map(|last| timeout(0, last)), [533, 1200, 2500]);
     }
 
     #[test]
