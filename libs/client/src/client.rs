@@ -127,15 +127,26 @@ impl Client {
     async fn attempt(&self, request: &Request, stream: Stream) -> Result<Result<Answer>> {
         let mut http = keelson_process::with_trace(request.to_http(&stream.server)?);
         self.authenticate(&mut http).await?;
-        if let Some(mandate) = self.mandate.as_ref().filter(|_| !request.is_read()) {
-            let is_fenced = mandate.is_fenced()
-                && match self.enforces_fence(&stream).await {
-                    Ok(answer) => answer,
-                    Err(error) => return Ok(Err(error)),
-                };
-            http.headers_mut().extend(mandate.permit(is_fenced)?.map(|term| (FENCE, term)));
+        let Some(mandate) = self.mandate.as_ref().filter(|_| !request.is_read()) else {
+            return Ok(self.exchange(http, stream, request.timeout).await);
+        };
+        let is_fenced = mandate.is_fenced()
+            && match self.enforces_fence(&stream).await {
+                Ok(answer) => answer,
+                Err(error) => return Ok(Err(error)),
+            };
+        let term = mandate.permit(is_fenced)?;
+        http.headers_mut().extend(term.clone().map(|term| (FENCE, term)));
+        let outcome = self.exchange(http, stream, request.timeout).await;
+        // A server that was frozen could carry the write out after our caller has looked for it, and made it again.
+        let is_stray = match &outcome {
+            Ok(answer) => answer.http.status() == StatusCode::GATEWAY_TIMEOUT,
+            Err(error) => error.may_have_applied(),
+        };
+        if let Some(term) = term.filter(|_| is_fenced && is_stray) {
+            mandate.outlive(&term).await;
         }
-        Ok(self.exchange(http, stream, request.timeout).await)
+        Ok(outcome)
     }
 
     async fn authenticate(&self, http: &mut http::Request<Full<Bytes>>) -> Result<()> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 use http::HeaderValue;
 use keelson_api::fence::Term;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::{Error, Result};
@@ -16,6 +17,8 @@ use crate::{Error, Result};
 pub struct Mandate {
     is_fenced: bool,
     state: Arc<Mutex<State>>,
+    /// Whether a write of this term has gone unanswered, and may still land.
+    has_stray: watch::Sender<bool>,
 }
 
 #[derive(Default)]
@@ -28,9 +31,15 @@ struct State {
     met_unfenced: Option<Instant>,
 }
 
+impl State {
+    fn is_of(&self, term: &HeaderValue) -> bool {
+        self.grant.as_ref().is_some_and(|(held, _)| held == term)
+    }
+}
+
 impl Mandate {
     pub(super) fn new(is_fenced: bool) -> Self {
-        Self { is_fenced, state: Arc::default() }
+        Self { is_fenced, state: Arc::default(), has_stray: watch::Sender::default() }
     }
 
     /// Whether the fence is used where a server has it.
@@ -68,11 +77,31 @@ impl Mandate {
     pub(super) fn grant(&self, term: &Term, end: Instant, needs_fence: bool) {
         let term = HeaderValue::try_from(term.to_header()).expect("a form's encoding is plain ASCII");
         let mut state = self.state.lock();
+        if !state.is_of(&term) {
+            self.has_stray.send_replace(false);
+        }
         (state.grant, state.needs_fence) = (Some((term, end)), needs_fence);
     }
 
     pub(super) fn revoke(&self) {
         self.state.lock().grant = None;
+        self.has_stray.send_replace(false);
+    }
+
+    /// Asks for a new term, and returns once `term` is over. A write that named it has then landed, or never will.
+    pub async fn outlive(&self, term: &HeaderValue) {
+        {
+            let state = self.state.lock();
+            if !state.is_of(term) {
+                return;
+            }
+            self.has_stray.send_replace(true);
+        }
+        _ = self.has_stray.subscribe().wait_for(|has_stray| !has_stray).await;
+    }
+
+    pub(super) async fn wants_new_term(&self) {
+        _ = self.has_stray.subscribe().wait_for(|has_stray| *has_stray).await;
     }
 }
 

@@ -168,11 +168,11 @@ impl Election {
             let deadline = held.renewed + held.timing.renew_deadline();
             self.mandate.grant(&Term::of(&held.lease), deadline, held.timing.is_fenced);
             // From the answer on: a fenced write needs a gap between renewals, however slow the store is.
-            sleep(held.timing.renew_every()).await;
+            let begins_term = timeout(held.timing.renew_every(), self.mandate.wants_new_term()).await.is_ok();
             if Instant::now() >= deadline {
                 return;
             }
-            let Ok(Some(renewed)) = timeout_at(deadline, self.renew(&held)).await else { return };
+            let Ok(Some(renewed)) = timeout_at(deadline, self.renew(&held, begins_term)).await else { return };
             if renewed.timing != held.timing {
                 tracing::info!(lease = %self.key, fenced = renewed.timing.is_fenced, "the API server in use has changed");
             }
@@ -180,10 +180,15 @@ impl Election {
         }
     }
 
-    /// `None` if the term has ended.
-    async fn renew(&self, held: &Held) -> Option<Held> {
-        let (term, mut failures) = (Term::of(&held.lease), 0);
-        let mut outcome = self.write(held.lease.clone(), failures).await;
+    /// `None` if the lead is lost.
+    async fn renew(&self, held: &Held, begins_term: bool) -> Option<Held> {
+        let old = Term::of(&held.lease);
+        let next = |lease: Lease| match begins_term && Term::of(&lease) == old {
+            true => begin_term(lease, &self.identity, MicroTime::now()),
+            false => lease,
+        };
+        let (term, mut failures) = (Term::of(&next(held.lease.clone())), 0);
+        let mut outcome = self.write(next(held.lease.clone()), failures).await;
         loop {
             match outcome {
                 Ok(renewed) => return Some(renewed).filter(|renewed| Term::of(&renewed.lease) == term),
@@ -194,7 +199,7 @@ impl Election {
             failures += 1;
             sleep(held.timing.retry_after()).await;
             outcome = match self.leases(held.timing, failures).get(&self.key).await.optional() {
-                Ok(lease) => self.write(lease.filter(|lease| Term::of(lease) == term)?, failures).await,
+                Ok(lease) => self.write(lease.map(next).filter(|lease| Term::of(lease) == term)?, failures).await,
                 Err(error) => Err(error),
             };
         }

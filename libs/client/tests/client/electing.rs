@@ -150,3 +150,23 @@ async fn the_lease_grows_before_a_server_without_the_fence_gets_a_write() {
     }
     assert_eq!(lease(&call).spec.lease_duration_seconds, Some(15));
 }
+
+#[tokio::test]
+async fn a_write_of_unknown_outcome_fails_only_once_a_new_term_shuts_it_out() {
+    let flags = ["--leader-elect-lease-duration", "1h"];
+    let mut leader = Leader::among(Scripted::with_fence(true).await, &[], &flags).await;
+    let api = leader.client.api();
+    let write = tokio::spawn(async move { api.create(&prices()).await });
+    leader.server.expect("POST").await.refuse(StatusCode::GATEWAY_TIMEOUT);
+
+    let renewal = leader.server.expect("PUT").await;
+    let renewed = lease(&renewal);
+    assert_eq!((renewed.spec.lease_transitions, write.is_finished()), (Some(6), false));
+    renewal.echo();
+    assert!(write.await.unwrap().unwrap_err().may_have_applied());
+
+    let (api, prices) = (leader.client.api(), prices());
+    let (_, named) =
+        join!(api.create(&prices), async { leader.server.expect("POST").await.headers.remove(fence::HEADER) });
+    assert_eq!(named.unwrap(), Term::of(&renewed).to_header());
+}
