@@ -102,6 +102,9 @@ services:
     - --requestheader-allowed-names=front-proxy-client
     - --proxy-client-cert-file=front-proxy-client.crt
     - --proxy-client-key-file=front-proxy-client.key
+    - --encryption-provider-config=encryption.yaml
+    - --encryption-provider-config-automatic-reload
+    - --enable-bootstrap-token-auth
     - --client-ca-file=ca.crt
     command: --advertise-address=10.245.0.1 --tls-cert-file=apiserver-1.crt --tls-private-key-file=apiserver-1.key
 
@@ -148,6 +151,8 @@ services:
     - --kubeconfig=controller-manager.kubeconfig
     - --cluster-cidr=10.244.0.0/16
     - --root-ca-file=ca.crt
+    - --cluster-signing-cert-file=ca.crt
+    - --cluster-signing-key-file=ca.key
     - --client-ca-file=ca.crt
     command: --tls-cert-file=controller-manager-1.crt --tls-private-key-file=controller-manager-1.key
 

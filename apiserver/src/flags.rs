@@ -10,13 +10,16 @@ use keelson_pki::{KeyPair, Pem, Protocol, client_config};
 use keelson_process::{ServingArgs, TelemetryArgs};
 
 use crate::admission::Tolerance;
-use crate::auth::Tokens;
+use crate::audit::AuditFlags;
+use crate::auth::{OidcFlags, Tokens};
+use crate::encryption::Encryption;
+use crate::fairness::FairnessFlags;
 use crate::outgoing::Outgoing;
 use crate::storage::{Members, Store};
 
 /// keelson's Kubernetes API server
 #[derive(clap::Parser)]
-#[command(name = "keelson-apiserver", version)]
+#[command(name = "keelson-apiserver", version, args_override_self = true)]
 pub struct Flags {
     /// The store's members, each as https://HOST:PORT
     #[arg(long, value_name = "URL,...", value_delimiter = ',', required = true, help_heading = "Store")]
@@ -53,6 +56,25 @@ pub struct Flags {
     )]
     service_account_issuer: String,
 
+    /// More public keys that tokens may be signed with, such as those of an earlier signing key
+    #[arg(long, value_name = "FILE", help_heading = "Service accounts")]
+    service_account_key_file: Vec<PathBuf>,
+    /// Where outsiders find the public keys [default: at this server]
+    #[arg(long, value_name = "URL", help_heading = "Service accounts")]
+    pub(crate) service_account_jwks_uri: Option<String>,
+    /// Believe the bootstrap tokens in kube-system
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, help_heading = "Service accounts")]
+    #[arg(default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set)]
+    pub(crate) enable_bootstrap_token_auth: bool,
+
+    /// The EncryptionConfiguration that says what is encrypted in the store, and with which keys
+    #[arg(long, value_name = "FILE", help_heading = "Store")]
+    encryption_provider_config: Option<PathBuf>,
+    /// Follow that file as it changes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, help_heading = "Store")]
+    #[arg(default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set)]
+    encryption_provider_config_automatic_reload: bool,
+
     #[command(flatten)]
     pub(crate) tolerance: Tolerance,
     #[command(flatten)]
@@ -63,6 +85,12 @@ pub struct Flags {
     pub services: ServiceFlags,
     #[command(flatten)]
     pub front_proxy: FrontProxyFlags,
+    #[command(flatten)]
+    pub(crate) oidc: OidcFlags,
+    #[command(flatten)]
+    pub(crate) audit: AuditFlags,
+    #[command(flatten)]
+    pub(crate) fairness: FairnessFlags,
 }
 
 #[derive(Clone, clap::Args)]
@@ -88,10 +116,10 @@ pub struct FrontProxyFlags {
     /// That certificate's key
     #[arg(long, value_name = "FILE", requires = "proxy_client_cert_file")]
     pub proxy_client_key_file: Option<PathBuf>,
-    /// That certificate's authority, which is published for aggregated APIs
+    /// That certificate's authority, which is published for aggregated APIs. This server believes its proxies too
     #[arg(long, value_name = "FILE")]
     pub requestheader_client_ca_file: Option<PathBuf>,
-    /// The common names that aggregated APIs should believe [default: any from that authority]
+    /// The common names of the proxies to believe [default: any from that authority]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub requestheader_allowed_names: Vec<String>,
 }
@@ -117,6 +145,18 @@ impl Flags {
     }
 
     pub(crate) fn tokens(&self) -> anyhow::Result<Tokens> {
-        Tokens::load(&self.service_account_issuer, &self.service_account_signing_key_file)
+        Tokens::load(
+            &self.service_account_issuer,
+            &self.service_account_signing_key_file,
+            &self.service_account_key_file,
+        )
+    }
+
+    pub(crate) fn encryption(&self) -> anyhow::Result<Encryption> {
+        let Some(file) = &self.encryption_provider_config else {
+            tracing::warn!("Secrets are stored unencrypted; see --encryption-provider-config");
+            return Ok(Encryption::default());
+        };
+        Encryption::load(file, self.encryption_provider_config_automatic_reload)
     }
 }

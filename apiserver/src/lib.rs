@@ -11,12 +11,15 @@
 mod actions;
 mod admission;
 mod allocation;
+mod audit;
 mod auth;
 mod bootstrap;
 mod cache;
 mod catalog;
 mod custom;
 mod discovery;
+mod encryption;
+mod fairness;
 mod flags;
 mod http;
 mod openapi;
@@ -38,7 +41,9 @@ const DEFAULT_PORT: u16 = 6443;
 
 /// Serves until the process is told to stop.
 pub async fn run(flags: &Flags, process: Process) -> anyhow::Result<()> {
-    let cache = cache::Cache::new([keelson_kinds::stored(), vec![keelson_custom::definitions()]].concat());
+    let kinds = [keelson_kinds::stored(), vec![keelson_custom::definitions()]].concat();
+    let cache = cache::Cache::new(kinds, flags.encryption()?);
+    process.register_collector(encryption::Report(cache.encryption.clone()));
     let listener = flags.serving.bind(DEFAULT_PORT).await?;
     let address = flags.services.advertise_address.unwrap_or(listener.address().ip());
     let server = Arc::new(server::Server {
@@ -46,13 +51,16 @@ pub async fn run(flags: &Flags, process: Process) -> anyhow::Result<()> {
         store: flags.store()?,
         catalog: catalog::Catalog::new(&cache),
         cache,
-        tokens: flags.tokens()?,
+        authenticator: auth::Authenticator::new(flags)?,
+        admission: admission::Admission::new(flags.tolerance),
+        fairness: fairness::Fairness::new(flags.fairness, &process),
+        auditor: audit::Auditor::new(&flags.audit, &process)?,
         outgoing: flags.outgoing()?,
         services: flags.services.clone(),
         front_proxy: flags.front_proxy.clone(),
         client_authority: keelson_pki::Pem::file(&flags.serving.client_ca_file),
         advertised: (!address.is_unspecified()).then(|| (address, listener.address().port()).into()),
-        tolerance: flags.tolerance,
+        jwks_uri: flags.service_account_jwks_uri.clone(),
         fenced_writes: process.register(
             "apiserver_fenced_writes",
             "Writes refused because the writer no longer leads",

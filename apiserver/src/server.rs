@@ -10,10 +10,12 @@ use keelson_process::Process;
 use keelson_proto_etcd::mvccpb::KeyValue;
 use prometheus_client::metrics::counter::Counter;
 
-use crate::admission::Tolerance;
-use crate::auth::Tokens;
+use crate::admission::Admission;
+use crate::audit::Auditor;
+use crate::auth::Authenticator;
 use crate::cache::{Cache, Entry, Shelf};
 use crate::catalog::{Catalog, Edition};
+use crate::fairness::Fairness;
 use crate::flags::{FrontProxyFlags, ServiceFlags};
 use crate::outgoing::Outgoing;
 use crate::status::{Error, Result};
@@ -27,14 +29,18 @@ pub struct Server {
     pub store: Store,
     pub cache: Cache,
     pub catalog: Catalog,
-    pub tokens: Tokens,
+    pub authenticator: Authenticator,
+    pub admission: Admission,
+    pub fairness: Fairness,
+    pub auditor: Option<Arc<Auditor>>,
     pub outgoing: Outgoing,
     pub services: ServiceFlags,
     pub front_proxy: FrontProxyFlags,
     pub client_authority: Pem,
     /// Where pods reach this server, if it knows.
     pub advertised: Option<SocketAddr>,
-    pub tolerance: Tolerance,
+    /// Where outsiders find the keys of tokens, if that is not here.
+    pub jwks_uri: Option<String>,
     pub fenced_writes: Counter,
 }
 
@@ -53,7 +59,7 @@ impl Server {
 
     /// The object as the store has it now.
     pub async fn read(&self, shelf: &Shelf, namespace: &str, name: &str) -> Result<Option<Arc<Entry>>> {
-        self.store.get(&shelf.key(namespace, name)).await?.map(|stored| entry_of(shelf, &stored)).transpose()
+        self.store.get(&shelf.key(namespace, name)).await?.map(|stored| self.entry_of(shelf, &stored)).transpose()
     }
 
     /// The cached object. Only its absence is checked with the store, since it may be new.
@@ -64,14 +70,14 @@ impl Server {
             cached => Ok(cached),
         }
     }
-}
 
-/// Decodes a value of the store, unless the cache already has.
-pub fn entry_of(shelf: &Shelf, stored: &KeyValue) -> Result<Arc<Entry>> {
-    let key = String::from_utf8_lossy(&stored.key);
-    if let Some(cached) = shelf.objects.read().get(&key).filter(|cached| cached.revision == stored.mod_revision) {
-        return Ok(cached.clone());
+    /// Decodes a value of the store, unless the cache already has.
+    pub fn entry_of(&self, shelf: &Shelf, stored: &KeyValue) -> Result<Arc<Entry>> {
+        let key = String::from_utf8_lossy(&stored.key);
+        if let Some(cached) = shelf.objects.read().get(&key).filter(|cached| cached.revision == stored.mod_revision) {
+            return Ok(cached.clone());
+        }
+        let entry = self.cache.decode(shelf, &key, stored);
+        entry.map_err(|error| Error::internal(format!("the stored value of {key} cannot be read: {error}")))
     }
-    let entry = Entry::from_stored(&shelf.kind, &stored.value, stored.mod_revision);
-    entry.map(Arc::new).map_err(|error| Error::internal(format!("the stored value of {key} cannot be read: {error}")))
 }

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{down, exec, image, logs, node, pids, power, status, store, up};
+use crate::commands::{certificate, down, exec, image, logs, node, pids, power, secrets, status, store, up};
 
 #[derive(Parser)]
 #[command(name = "keelson", version, about = "Runs Kubernetes clusters on this machine")]
@@ -46,6 +46,10 @@ enum Verb {
     Node(node::Args),
     /// Back up, restore or repair the store
     Store(store::Args),
+    /// Rotate the key that encrypts Secrets
+    Secrets(secrets::Args),
+    /// Revoke a client certificate
+    Certificate(certificate::Args),
     /// Break something, or heal it
     Fault(commands::fault::Args),
     /// Run a workload under a schedule of faults, and judge the outcome
@@ -71,6 +75,8 @@ fn main() -> ExitCode {
         Verb::Logs(args) => logs::run(args),
         Verb::Node(args) => node::run(args),
         Verb::Store(args) => store::run(args),
+        Verb::Secrets(args) => secrets::run(args),
+        Verb::Certificate(args) => certificate::run(args),
         Verb::Fault(args) => commands::fault::run(args),
         Verb::Chaos(args) => commands::chaos::run(args),
         Verb::Stop(choice) => power::stop(&choice),

@@ -7,7 +7,10 @@
 //! - Every update and delete names the version or the UID that it was planned from.
 //! - Each controller writes as the service account that upstream gives it. A cluster at rest gets no writes.
 
+mod account_tokens;
 mod aggregation;
+mod bootstrap_tokens;
+mod certificates;
 mod clock;
 mod config_rollout;
 mod controller;
@@ -32,6 +35,7 @@ mod pod_ranges;
 mod pods;
 mod program;
 mod protection;
+mod quota;
 mod replica_set;
 mod root_ca;
 mod service_account;

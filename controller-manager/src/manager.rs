@@ -11,7 +11,10 @@ use keelson_client::Client;
 use keelson_process::Process;
 use tokio::task::JoinSet;
 
+use crate::account_tokens::AccountTokens;
 use crate::aggregation::Aggregation;
+use crate::bootstrap_tokens::BootstrapTokens;
+use crate::certificates::{Certificates, SigningFlags};
 use crate::config_rollout::ConfigRollout;
 use crate::controller::{Context, Reconciles, Runnable};
 use crate::cron_job::CronJobs;
@@ -28,6 +31,7 @@ use crate::node_taints::NodeTaints;
 use crate::pod_collector::PodCollector;
 use crate::pod_ranges::{PodRanges, Pool};
 use crate::protection::Protection;
+use crate::quota::Quotas;
 use crate::replica_set::ReplicaSets;
 use crate::root_ca::RootCa;
 use crate::service_account::DefaultAccounts;
@@ -69,8 +73,14 @@ impl Manager {
         Self { context, controllers, reconciles: Reconciles::default() }
     }
 
-    /// Adds those that look after namespaces, nodes, roles and volumes.
-    pub(crate) fn add_cluster(&mut self, process: &Process, root_ca: &Path, pool: Option<Pool>) -> anyhow::Result<()> {
+    /// Adds those that look after namespaces, nodes, credentials, quotas and volumes.
+    pub(crate) fn add_cluster(
+        &mut self,
+        process: &Process,
+        root_ca: &Path,
+        pool: Option<Pool>,
+        signing: &SigningFlags,
+    ) -> anyhow::Result<()> {
         let context = &self.context;
         self.controllers.extend::<Vec<Arc<dyn Runnable>>>(vec![
             Arc::new(Namespaces::new(context)),
@@ -81,6 +91,10 @@ impl Manager {
             Arc::new(NodeTaints::new(context)),
             Arc::new(TaintEviction::new(context)),
             Arc::new(Aggregation::new(context)),
+            Arc::new(AccountTokens::new(context, root_ca)),
+            Arc::new(BootstrapTokens::new(context)),
+            Arc::new(Certificates::new(context, signing)?),
+            Arc::new(Quotas::new(context)),
             Arc::new(Protection::<PersistentVolume>::new(context)),
             Arc::new(Protection::<PersistentVolumeClaim>::new(context)),
             Arc::new(Protection::<VolumeAttributesClass>::new(context)),

@@ -10,6 +10,7 @@ use keelson_client::{ClientFlags, Election, ElectionFlags, Key};
 use keelson_process::{Process, ServingArgs, TelemetryArgs};
 
 use crate::Manager;
+use crate::certificates::SigningFlags;
 use crate::controller::Reconciles;
 use crate::pod_ranges::Pool;
 
@@ -19,7 +20,7 @@ const LEASE: &str = "kube-controller-manager";
 
 /// Runs the controllers that keep workloads, namespaces and nodes as they were asked to be
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args_override_self = true)]
 struct Args {
     #[command(flatten)]
     client: ClientFlags,
@@ -41,6 +42,8 @@ struct Args {
     serving: ServingArgs,
     #[command(flatten)]
     telemetry: TelemetryArgs,
+    #[command(flatten)]
+    signing: SigningFlags,
 }
 
 fn ipv4_range(text: &str) -> Result<Ipv4Net, &'static str> {
@@ -57,7 +60,7 @@ async fn run(args: &Args, process: Process) -> anyhow::Result<()> {
         Election::new(&process, args.client.client(PROGRAM)?, Key::new("kube-system", LEASE), &args.election);
     let pool = args.cluster_cidr.map(|range| Pool::new(range, args.node_cidr_mask_size)).transpose()?;
     let mut manager = Manager::for_workloads(election.client(), Time::now, args.terminated_pod_gc_threshold);
-    manager.add_cluster(&process, &args.root_ca_file, pool)?;
+    manager.add_cluster(&process, &args.root_ca_file, pool, &args.signing)?;
     manager.reconciles = process.register("controller_reconciles", "Reconciliations of one key", Reconciles::default());
     let listener = args.serving.bind(DEFAULT_PORT).await?;
 

@@ -94,7 +94,7 @@ fn key_in(namespace: &Namespace) -> Key {
     Key::new(&namespace.metadata.name, NAME)
 }
 
-fn read(file: &Path) -> anyhow::Result<String> {
+pub fn read(file: &Path) -> anyhow::Result<String> {
     let text = std::fs::read_to_string(file).map_err(anyhow::Error::from);
     text.and_then(|text| publishable(&text)).with_context(|| format!("--root-ca-file {}", file.display()))
 }

@@ -40,6 +40,7 @@ struct Checker {
 
 impl Checker {
     fn type_of(&mut self, expr: &mut Expr) -> Typed {
+        self.resolve_dotted_variable(expr);
         self.resolve_type_name(expr);
         let at = expr.at;
         let ty = match &mut *expr.node {
@@ -61,6 +62,13 @@ impl Checker {
 
     fn slot(&self, name: &str) -> Option<usize> {
         self.variables.iter().rposition(|(known, _)| known == name)
+    }
+
+    /// Turns `variables.a` into the one variable of that name, if there is one.
+    fn resolve_dotted_variable(&self, expr: &mut Expr) {
+        if let Some(name) = self.free_name(expr, 2).filter(|name| self.slot(name).is_some()) {
+            *expr.node = Node::Variable { name, slot: 0 };
+        }
     }
 
     /// Turns `int` or `net.IP` into a literal, unless a variable hides it.

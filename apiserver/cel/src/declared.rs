@@ -68,6 +68,10 @@ impl Declared {
         DYNAMIC.clone()
     }
 
+    pub(crate) fn plain(kind: Kind) -> Self {
+        Self::new(Form::Plain(kind), MOST_CONTENT_BYTES, 1)
+    }
+
     /// `None` if the schema gives no usable type. `is_resource` marks the root or an embedded resource, where
     /// `apiVersion`, `kind`, `metadata.name` and `metadata.generateName` are visible.
     pub fn of(schema: &JSONSchemaProps, is_resource: bool) -> Option<Self> {

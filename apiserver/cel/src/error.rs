@@ -38,6 +38,9 @@ pub enum EvalError {
     /// A dynamic value turned out to have a type that the operation does not take.
     #[error("no such overload: {0}")]
     NoSuchOverload(String),
+    /// The authorizer has no answer to this question yet. See [`crate::Authorizer`].
+    #[error("the authorizer has not been asked")]
+    Unanswered(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -45,7 +48,7 @@ pub enum EvalError {
 impl EvalError {
     /// Whether the evaluation ends here, even where `&&` or `||` would overlook an error.
     pub(crate) fn is_fatal(&self) -> bool {
-        matches!(self, Self::TooCostly | Self::OutOfBudget)
+        matches!(self, Self::TooCostly | Self::OutOfBudget | Self::Unanswered(_))
     }
 }
 

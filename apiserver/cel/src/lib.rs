@@ -23,6 +23,7 @@ mod value;
 
 pub use declared::Declared;
 pub use error::{CompileError, EvalError};
+pub use library::Authorizer;
 pub use pattern::{Pattern, PatternError};
 pub use program::{Output, Program, Scope};
 pub use time::{date, go_duration, openapi_duration, openapi_timestamp};

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde_json::Value as Json;
 
 use crate::check::{Checked, check};
@@ -13,6 +15,8 @@ use crate::{Declared, value};
 #[derive(Clone, Default)]
 pub struct Scope {
     variables: Vec<(String, Declared)>,
+    /// What gives the value of a variable, by its place. Each sees only the variables before it.
+    definitions: Vec<(usize, Arc<Program>)>,
 }
 
 impl Scope {
@@ -20,6 +24,18 @@ impl Scope {
     pub fn with(mut self, variable: &str, declared: Declared) -> Self {
         self.variables.retain(|(name, _)| name != variable);
         self.variables.push((variable.to_owned(), declared));
+        self
+    }
+
+    /// Declares `GROUP.NAME` as the value of `program`, which this scope has compiled. No other variable may follow but
+    /// another such.
+    pub fn defining(mut self, name: &str, program: Program) -> Self {
+        let declared = match program.checked.result {
+            Type::Plain(kind @ (Kind::Bool | Kind::String)) => Declared::plain(kind),
+            _ => Declared::dynamic(),
+        };
+        self.definitions.push((self.variables.len(), program.into()));
+        self.variables.push((name.to_owned(), declared));
         self
     }
 
@@ -79,9 +95,25 @@ impl Program {
             let given = variables.iter().find(|(given, _)| given == name).and_then(|(_, json)| *json);
             value::bind(name, given, declared, &meter)
         });
-        let result = evaluate(&self.tree, values.collect(), &self.checked.patterns, &meter);
+        let mut values: Vec<_> = values.collect();
+        for (place, Program { tree, checked, .. }) in self.needed_definitions() {
+            // Its failure counts only where it is used.
+            values[place] = evaluate(tree, values[..place].to_vec(), &checked.patterns, &meter);
+        }
+        let result = evaluate(&self.tree, values, &self.checked.patterns, &meter);
         let result = result.and_then(|value| value.to_json(&meter));
         *budget = budget.saturating_sub(meter.spent());
         result
+    }
+
+    fn needed_definitions(&self) -> Vec<(usize, &Self)> {
+        let (mut used, mut needed) = (self.checked.used.clone(), Vec::new());
+        for (place, program) in self.scope.definitions.iter().rev() {
+            if used[*place] {
+                used.iter_mut().zip(&program.checked.used).for_each(|(used, by_it)| *used |= by_it);
+                needed.insert(0, (*place, &**program));
+            }
+        }
+        needed
     }
 }

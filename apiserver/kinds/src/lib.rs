@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 pub use faults::{At, Fault, Problem};
 pub use kind::{Info, Kind, Part, downcast, downcast_mut};
-pub use policy::{requested_groups, webhook};
+pub use policy::{admission_scope, requested_groups, webhook};
 pub use strategy::{Strategy, erase, or, owned, typed, typed_mut};
 pub use view::View;
 

@@ -30,7 +30,7 @@ pub async fn log(call: &Call) -> Result<Response> {
     let url = url(call, &pod, "containerLogs", Some(container), passed.collect()).await?;
     let request = http::Request::get(url).body(Body::empty()).map_err(Error::internal)?;
     let answer = checked(&pod, call.server.outgoing.send(&Peer::at_url(Trust::Agents), request).await).await?;
-    let lines = answer.into_body().into_data_stream().take_until(call.server.process.shutdown().cancelled_owned());
+    let lines = answer.into_body().into_data_stream().take_until(call.ended.clone().cancelled_owned());
     Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(lines)).into_response())
 }
 

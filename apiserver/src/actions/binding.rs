@@ -6,14 +6,14 @@ use keelson_api::meta::Status;
 use keelson_api::{Object, Resource, Time, names};
 use keelson_kinds::{Part, downcast};
 
-use super::{created, validate};
+use super::{admitted, created, validate};
 use crate::http::Call;
 use crate::rest::{Edit, Plan, Target, change, dry_run};
 use crate::server::Server;
 use crate::status::{Error, Result, Subject};
 
 pub async fn bind(call: &Call) -> Result<Response> {
-    let (binding, access) = (call.decode::<Binding>()?, &call.access);
+    let (binding, access) = (admitted::<Binding>(call).await?, &call.access);
     if !access.name.is_empty() && binding.metadata.name != access.name {
         return Err(Error::bad_request("name in URL does not match name in Binding object"));
     }

@@ -8,6 +8,7 @@ use keelson_api::{Object, Resource, Selector, Time};
 use keelson_kinds::{downcast, downcast_mut};
 
 use super::{created, fetch};
+use crate::admission::{self, Attempt};
 use crate::http::Call;
 use crate::rest::{Delete, Edit, Plan, Source, Target, change, check_options};
 use crate::status::{Error, Result, Subject};
@@ -23,16 +24,20 @@ pub async fn evict(call: &Call) -> Result<Response> {
     if !["", "Eviction"].contains(&report.kind.as_str()) || eviction.metadata.name != call.access.name {
         return Err(Error::bad_request("name in URL does not match name in Eviction object"));
     }
+    let eviction = admission::admit_body(call, super::EVICTION, eviction).await?;
     let options = *eviction.delete_options.unwrap_or_default();
     let dry_run = check_options(&options, &call.query)?;
     let (server, namespace, fence) = (&*call.server, call.access.namespace.as_str(), call.fence.as_ref());
     let (pods, budgets) =
         (Source::from(server.cache.of::<Pod>()), Source::from(server.cache.of::<PodDisruptionBudget>()));
 
+    // Webhooks have heard of the Eviction, and hear of no delete.
+    let attempt = Some(Attempt::new(call, &call.access.name, dry_run));
+
     for tries_left in (0..TRIES).rev() {
         let pod = fetch::<Pod>(call, &call.access.name).await?;
         let (name, mut options) = (pod.metadata.name.as_str(), options.clone());
-        let plain = Delete { call: Some(call), kind: &*pods.kind, name, options: &options };
+        let plain = Delete { attempt, kind: &*pods.kind, name, options: &options };
         // Nothing is spent on a delete that would be refused.
         plain.plan(Some(&pod)).await?;
         match budget_to_spend(call, &pod).await? {
@@ -47,7 +52,7 @@ pub async fn evict(call: &Call) -> Result<Response> {
             }
             None => {}
         }
-        let delete = Disrupt(Delete { call: Some(call), kind: &*pods.kind, name, options: &options });
+        let delete = Disrupt(Delete { attempt, kind: &*pods.kind, name, options: &options });
         match change(server, Target { source: &pods, namespace, name, dry_run, fence }, &delete).await {
             Err(error) if error.code() == 409 && !pod.is_ready() && tries_left > 0 => {}
             outcome => {

@@ -16,9 +16,10 @@ use keelson_api::core::{Binding, ComponentStatus, Node, Pod, Service, ServiceAcc
 use keelson_api::meta::Status;
 use keelson_api::policy::Eviction;
 use keelson_api::reflect::Struct;
-use keelson_api::{Message, Resource, ResourceType};
+use keelson_api::{Message, Resource, ResourceType, json};
 use keelson_kinds::At;
 
+use crate::admission;
 use crate::catalog::{Endpoint, Handler};
 use crate::http::{Call, Format};
 use crate::status::{Error, Result, Subject};
@@ -79,7 +80,13 @@ pub fn endpoints() -> Vec<Endpoint> {
     actions.into_iter().chain(relays).chain(others).collect()
 }
 
+/// The request's body, as admission lets it through.
+async fn admitted<T: Resource>(call: &Call) -> Result<T> {
+    admission::admit_body(call, T::TYPE, call.decode()?).await
+}
+
 fn created(call: &Call, answer: &dyn Struct) -> Result<Response> {
+    call.trail.note_response(|| json::encode(answer));
     Ok(Format::negotiate(&call.headers, &[])?.encoding.reply(StatusCode::CREATED, answer))
 }
 

@@ -6,7 +6,7 @@ use keelson_api::authorization::*;
 use keelson_api::rbac::PolicyRule;
 use keelson_api::{Resource, Time};
 
-use super::{created, validate};
+use super::{admitted, created, validate};
 use crate::auth::{self, Access, rbac};
 use crate::http::Call;
 use crate::status::{Error, Result};
@@ -14,11 +14,11 @@ use keelson_api::meta::ObjectMeta;
 use keelson_kinds::{At, metadata};
 
 pub async fn token(call: &Call) -> Result<Response> {
-    let (mut review, server) = (call.decode::<TokenReview>()?, &call.server);
+    let (mut review, server) = (admitted::<TokenReview>(call).await?, &call.server);
     if review.spec.token.is_empty() {
         return Err(Error::bad_request("token is required for TokenReview in authentication"));
     }
-    review.status = match server.tokens.review(server, &review.spec.token, &review.spec.audiences).await? {
+    review.status = match server.authenticator.review(server, &review.spec.token, &review.spec.audiences).await? {
         Ok((user, audiences)) => TokenReviewStatus { authenticated: true, user, audiences, error: String::new() },
         Err(why) => TokenReviewStatus { error: why.to_owned(), ..Default::default() },
     };
@@ -26,7 +26,7 @@ pub async fn token(call: &Call) -> Result<Response> {
 }
 
 pub async fn identity(call: &Call) -> Result<Response> {
-    call.decode::<SelfSubjectReview>()?;
+    admitted::<SelfSubjectReview>(call).await?;
     let mut review = SelfSubjectReview::default();
     review.metadata.creation_timestamp = Some(Time::now());
     review.status.user_info = call.user.clone();
@@ -34,20 +34,20 @@ pub async fn identity(call: &Call) -> Result<Response> {
 }
 
 pub async fn access(call: &Call) -> Result<Response> {
-    let mut review = call.decode::<SubjectAccessReview>()?;
+    let mut review = admitted::<SubjectAccessReview>(call).await?;
     review.status = judge_other(call, &review, &review.spec).await?;
     created(call, &review)
 }
 
 pub async fn local_access(call: &Call) -> Result<Response> {
-    let mut review = call.decode::<LocalSubjectAccessReview>()?;
+    let mut review = admitted::<LocalSubjectAccessReview>(call).await?;
     review.metadata.namespace.clone_from(&call.access.namespace);
     review.status = judge_other(call, &review, &review.spec).await?;
     created(call, &review)
 }
 
 pub async fn own_access(call: &Call) -> Result<Response> {
-    let mut review = call.decode::<SelfSubjectAccessReview>()?;
+    let mut review = admitted::<SelfSubjectAccessReview>(call).await?;
     let spec = &review.spec;
     review.status =
         judge(call, &review, &call.user, spec.resource_attributes.as_deref(), spec.non_resource_attributes.as_deref())
@@ -57,7 +57,7 @@ pub async fn own_access(call: &Call) -> Result<Response> {
 
 pub async fn own_rules(call: &Call) -> Result<Response> {
     let (namespace, mut review) =
-        (call.decode::<SelfSubjectRulesReview>()?.spec.namespace, SelfSubjectRulesReview::default());
+        (admitted::<SelfSubjectRulesReview>(call).await?.spec.namespace, SelfSubjectRulesReview::default());
     if namespace.is_empty() {
         return Err(Error::bad_request("no namespace on request"));
     }
@@ -77,7 +77,12 @@ async fn judge_other(
     review: &impl Resource,
     spec: &SubjectAccessReviewSpec,
 ) -> Result<SubjectAccessReviewStatus> {
-    let user = UserInfo { username: spec.user.clone(), groups: spec.groups.clone(), ..UserInfo::default() };
+    let user = UserInfo {
+        username: spec.user.clone(),
+        uid: spec.uid.clone(),
+        groups: spec.groups.clone(),
+        extra: spec.extra.clone(),
+    };
     judge(call, review, &user, spec.resource_attributes.as_deref(), spec.non_resource_attributes.as_deref()).await
 }
 
@@ -97,7 +102,7 @@ async fn judge(
     })?;
     let of_resource = |asked: &ResourceAttributes| Access {
         subresource: asked.subresource.clone(),
-        field_selector: asked.field_selector.as_ref().map(|selector| selector.raw_selector.clone()).unwrap_or_default(),
+        field_selector: asked.field_selector.as_deref().map(selector_text).unwrap_or_default(),
         ..Access::to(&asked.verb, &asked.group, &asked.resource, &asked.namespace, &asked.name)
     };
     let of_path = |asked: &NonResourceAttributes| Access {
@@ -107,6 +112,15 @@ async fn judge(
     };
     let access = resource.map(of_resource).or(path.map(of_path)).unwrap_or_default();
     Ok(SubjectAccessReviewStatus { allowed: auth::allows(&call.server, user, &access).await, ..Default::default() })
+}
+
+/// Of requirements, only those that demand one value can narrow a question.
+fn selector_text(selector: &FieldSelectorAttributes) -> String {
+    let demands = selector.requirements.iter().filter_map(|term| match (term.operator.as_str(), &term.values[..]) {
+        ("In", [value]) if !value.contains([',', '=', '\\']) => Some(format!("{}={value}", term.key)),
+        _ => None,
+    });
+    Vec::from_iter(demands).join(",") + &selector.raw_selector
 }
 
 /// Only a local review has a `namespace`.

@@ -7,7 +7,7 @@ use keelson_api::core::{Node, Pod, Secret, ServiceAccount};
 use keelson_api::meta::ObjectMeta;
 use keelson_api::{Resource, Time};
 
-use super::{created, fetch, validate};
+use super::{admitted, created, fetch, validate};
 use crate::admission::check_token;
 use crate::auth::{Reference, Scope};
 use crate::http::Call;
@@ -16,11 +16,20 @@ use crate::status::{Error, Result, Subject};
 const USUAL_SECONDS: i64 = 3600;
 const MIN_SECONDS: i64 = 600;
 const MAX_SECONDS: i64 = 1 << 32;
+/// What admission asks for a pod's own token. Many programs read that only once, so it holds for much longer than its
+/// node is told. It still ends with the pod.
+const MOUNTED_SECONDS: i64 = 3607;
+const EXTENDED_SECONDS: i64 = 365 * 24 * 3600;
 
 pub async fn issue(call: &Call) -> Result<Response> {
-    let (mut request, tokens) = (call.decode::<TokenRequest>()?, &call.server.tokens);
+    let (mut request, tokens) = (admitted::<TokenRequest>(call).await?, &call.server.authenticator.tokens);
     let seconds = *request.spec.expiration_seconds.get_or_insert(USUAL_SECONDS);
-    validate(&request, |at| at.field("spec.expirationSeconds").within(seconds, MIN_SECONDS, MAX_SECONDS))?;
+    validate(&request, |at| {
+        if !(MIN_SECONDS..=MAX_SECONDS).contains(&seconds) {
+            at.field("spec.expirationSeconds")
+                .invalid(seconds, "must be at least 10 minutes, and at most 2^32 seconds");
+        }
+    })?;
     if request.spec.audiences.is_empty() {
         request.spec.audiences.push(tokens.issuer.clone());
     }
@@ -33,10 +42,17 @@ pub async fn issue(call: &Call) -> Result<Response> {
         bind(call, bound, &mut scope).await?;
     }
     let account = Subject::new(ServiceAccount::TYPE, &call.access.name);
-    check_token(&call.user, &scope).map_err(|why| account.forbidden(why))?;
+    // A node may have heard of its pod from a server that is ahead of this one.
+    if check_token(call, &scope, &request.spec.audiences).is_err() {
+        call.server.cache.catch_up(&call.server.store).await?;
+    }
+    check_token(call, &scope, &request.spec.audiences).map_err(|why| account.forbidden(why))?;
 
-    let claims = tokens.claims(scope, request.spec.audiences.clone(), seconds);
+    let mut claims = tokens.claims(scope, request.spec.audiences.clone(), seconds);
     let expiry = Timestamp::from_second(claims.exp).map_err(Error::internal)?;
+    if seconds == MOUNTED_SECONDS && claims.scope.pod.is_some() && claims.aud == [tokens.issuer.as_str()] {
+        claims.exp = claims.iat + EXTENDED_SECONDS;
+    }
     request.status = TokenRequestStatus { token: tokens.sign(&claims)?, expiration_timestamp: Some(expiry.into()) };
     created(call, &request)
 }

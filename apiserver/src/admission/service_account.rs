@@ -1,13 +1,16 @@
 //! Gives a new pod its service account, and the files with which it reaches the API.
 
-use keelson_api::Message;
 use keelson_api::core::{Pod, PodSpec, ServiceAccount, Volume, VolumeMount};
+use keelson_api::{Message, Object};
+use keelson_kinds::downcast;
 use serde_json::json;
 
 use super::Attempt;
+use crate::auth::references;
 use crate::rest::generate_name;
 use crate::status::Result;
 
+const CONFINES: &str = "kubernetes.io/enforce-mountable-secrets";
 const VOLUME_PREFIX: &str = "kube-api-access-";
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -34,6 +37,31 @@ pub async fn equip(attempt: Attempt<'_>, pod: &mut Pod) -> Result<()> {
         mount_token(&mut pod.spec);
     }
     Ok(())
+}
+
+/// A mirror runs without the API, and an account may confine its pods to the Secrets that it lists.
+pub async fn check(attempt: Attempt<'_>, object: &dyn Object) -> Result<()> {
+    let adds_containers = attempt.old.is_none() || attempt.access.subresource == "ephemeralcontainers";
+    let Some(pod) = downcast::<Pod>(object).filter(|_| adds_containers) else { return Ok(()) };
+    let secrets =
+        || references(&mut pod.spec.clone()).into_iter().filter(|(of, _)| *of == "secrets").map(|(_, name)| name);
+    if pod.is_mirror() {
+        let sources = pod.spec.volumes.iter().flat_map(|volume| &volume.projected).flat_map(|it| &it.sources);
+        let has_token = sources.into_iter().any(|source| source.service_account_token.is_some());
+        let is_alone = pod.spec.service_account_name.is_empty() && !has_token && secrets().next().is_none();
+        return is_alone
+            .then_some(())
+            .ok_or_else(|| attempt.refuse(pod, "a mirror pod may not use service accounts or secrets"));
+    }
+    let found =
+        attempt.server.look_up::<ServiceAccount>(&pod.metadata.namespace, &pod.spec.service_account_name).await?;
+    let account = found.as_ref().map(|entry| entry.shared::<ServiceAccount>());
+    let Some(account) = account.filter(|it| it.metadata.annotation(CONFINES) == Some("true")) else { return Ok(()) };
+    let listed = account.secrets.iter().map(|it| &it.name).chain(account.image_pull_secrets.iter().map(|it| &it.name));
+    secrets().find(|name| listed.clone().all(|listed| listed != name)).map_or(Ok(()), |name| {
+        Err(attempt
+            .refuse(pod, format!("service account {} does not reference the secret {name:?}", account.metadata.name)))
+    })
 }
 
 fn mount_token(spec: &mut PodSpec) {

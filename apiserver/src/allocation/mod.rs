@@ -17,7 +17,6 @@ use keelson_kinds::address::{family_of, parse_ip};
 use keelson_kinds::service::{self, Pool};
 use keelson_kinds::{Fault, Part, downcast, downcast_mut};
 
-use crate::cache::Entry;
 use crate::rest::stamp_new;
 use crate::server::Server;
 use crate::status::Result;
@@ -88,11 +87,8 @@ pub async fn claims(server: &Server, old: Option<&dyn Object>, new: Option<&dyn 
             // A kube-apiserver may have left the record of an earlier try.
             let left =
                 shelf.get("", &record.metadata.name).filter(|held| held.owned::<IPAddress>().spec == record.spec);
-            guards.push(Guard {
-                key,
-                revision: left.map_or(0, |held| held.revision),
-                then: Then::Put(Entry::to_stored(&*shelf.kind, &mut record)),
-            });
+            let then = Then::Put(server.cache.encode(shelf, &key, &mut record)?);
+            guards.push(Guard { key, revision: left.map_or(0, |held| held.revision), then });
         } else if let Some(held) = server.read(shelf, "", &record.metadata.name).await?
             && held.owned::<IPAddress>().spec == record.spec
         {

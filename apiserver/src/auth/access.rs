@@ -85,6 +85,25 @@ impl Access {
         terms.into_iter().find(|(name, equal, _)| *name == field && *equal).map(|(_, _, value)| value)
     }
 
+    /// `pattern` is a path, or the start of one and a star.
+    pub fn is_at(&self, pattern: &str) -> bool {
+        pattern.strip_suffix('*').map_or(pattern == self.path, |start| self.path.starts_with(start))
+    }
+
+    /// Whether its object is in no namespace.
+    pub fn is_of_cluster(&self) -> bool {
+        self.namespace.is_empty() || self.is_of_namespaces()
+    }
+
+    pub fn is_of_namespaces(&self) -> bool {
+        self.group.is_empty() && self.resource == "namespaces"
+    }
+
+    /// Whether its answer may go on for as long as the client likes.
+    pub fn is_streaming(&self) -> bool {
+        self.verb == "watch" || ["attach", "exec", "log", "portforward", "proxy"].contains(&self.subresource.as_str())
+    }
+
     /// Such as `pods/log`.
     pub fn full_resource(&self) -> String {
         if self.subresource.is_empty() {

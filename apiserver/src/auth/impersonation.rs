@@ -1,36 +1,28 @@
 //! Acting as another user. Each part of the claimed identity needs its own permission.
 
-use std::collections::BTreeMap;
-
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 use keelson_api::authentication::UserInfo;
-use percent_encoding::percent_decode_str;
 
-use super::{Access, account_groups, account_of, authorize, user};
+use super::{Access, account_groups, account_of, authorize, header_extras, header_texts, user};
 use crate::server::Server;
 use crate::status::{Error, Result};
 
 const GROUP: &str = "authentication.k8s.io";
 
-pub async fn impersonate(server: &Server, real: UserInfo, headers: &HeaderMap) -> Result<UserInfo> {
-    let Some((claimed, needs)) = claim(headers)? else { return Ok(real) };
+/// The user that the headers claim, if they claim one.
+pub async fn impersonate(server: &Server, real: &UserInfo, headers: &HeaderMap) -> Result<Option<UserInfo>> {
+    let Some((claimed, needs)) = claim(headers)? else { return Ok(None) };
     for access in &needs {
-        authorize(server, &real, access).await?;
+        authorize(server, real, access).await?;
     }
-    Ok(claimed)
+    Ok(Some(claimed))
 }
 
 fn claim(headers: &HeaderMap) -> Result<Option<(UserInfo, Vec<Access>)>> {
-    let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
     let [name, uid] =
-        ["impersonate-user", "impersonate-uid"].map(|header| headers.get(header).map(text).unwrap_or_default());
-    let mut groups: Vec<_> = headers.get_all("impersonate-group").iter().map(text).collect();
-    let mut extra: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for (header, value) in headers {
-        if let Some(key) = header.as_str().strip_prefix("impersonate-extra-") {
-            extra.entry(percent_decode_str(key).decode_utf8_lossy().into_owned()).or_default().push(text(value));
-        }
-    }
+        ["impersonate-user", "impersonate-uid"].map(|name| header_texts(headers, name).next().unwrap_or_default());
+    let mut groups: Vec<_> = header_texts(headers, "impersonate-group").collect();
+    let extra = header_extras(headers, "impersonate-extra-");
     if name.is_empty() {
         let is_plain = uid.is_empty() && groups.is_empty() && extra.is_empty();
         return if is_plain {

@@ -1,18 +1,30 @@
 //! Who is asking, and whether they may.
 
 mod access;
+mod authenticator;
+mod bootstrap_token;
+mod front_proxy;
 mod impersonation;
+mod jwt;
 mod node;
+mod oidc;
 pub mod rbac;
+mod revocation;
 mod tokens;
+
+use std::collections::BTreeMap;
 
 use http::HeaderMap;
 use keelson_api::authentication::UserInfo;
-use keelson_process::Credential;
+use keelson_api::credential::KEY_DIGEST;
+use percent_encoding::percent_decode_str;
+use ring::digest::{SHA256, digest};
 
 pub use access::Access;
+pub use authenticator::{Authenticator, Caller};
 pub use impersonation::impersonate;
 pub use node::{node_name, references};
+pub use oidc::OidcFlags;
 pub use tokens::{Reference, Scope, Tokens};
 
 use crate::server::Server;
@@ -23,26 +35,8 @@ pub const MASTERS: &str = "system:masters";
 const ANONYMOUS: &str = "system:anonymous";
 const UNAUTHENTICATED: &str = "system:unauthenticated";
 const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
-
-/// A credential that is offered and does not hold is an error. Only a client that offers none is anonymous.
-pub async fn authenticate(server: &Server, credential: &Credential, headers: &HeaderMap) -> Result<UserInfo> {
-    let header = headers.get(http::header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
-    let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-    match (credential, token) {
-        (Credential::Verified(identity), _) if !identity.name.is_empty() => {
-            Ok(user(&identity.name, identity.groups.clone()))
-        }
-        (_, Some(token)) => match server.tokens.review(server, token, &[]).await? {
-            Ok((user, _)) => Ok(user),
-            Err(why) => {
-                tracing::debug!(why, "a token was refused");
-                Err(Error::unauthorized())
-            }
-        },
-        (Credential::Absent, None) => Ok(user(ANONYMOUS, Vec::new())),
-        (_, None) => Err(Error::unauthorized()),
-    }
-}
+/// For clocks that differ between machines, and for a pod that is still stopping.
+const LEEWAY_SECONDS: i64 = 60;
 
 /// Adds the group that says whether the user has proved who they are.
 pub fn user(name: &str, mut groups: Vec<String>) -> UserInfo {
@@ -57,7 +51,7 @@ pub fn in_group(user: &UserInfo, group: &str) -> bool {
 }
 
 /// The namespace and the name of the service account that has this user name.
-fn account_of(username: &str) -> Option<(&str, &str)> {
+pub fn account_of(username: &str) -> Option<(&str, &str)> {
     username.strip_prefix(ACCOUNT_PREFIX)?.split_once(':')
 }
 
@@ -65,7 +59,32 @@ fn account_groups(namespace: &str) -> Vec<String> {
     vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")]
 }
 
+pub fn account_user(namespace: &str, name: &str) -> UserInfo {
+    user(&format!("{ACCOUNT_PREFIX}{namespace}:{name}"), account_groups(namespace))
+}
+
+/// Its time tells nothing of how much was guessed right.
+fn is_same_secret(one: &str, other: &str) -> bool {
+    digest(&SHA256, one.as_bytes()).as_ref() == digest(&SHA256, other.as_bytes()).as_ref()
+}
+
+fn header_texts<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = String> + 'a {
+    headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+}
+
+fn header_extras(headers: &HeaderMap, prefix: &str) -> BTreeMap<String, Vec<String>> {
+    let extra = |name: &http::HeaderName| {
+        let key = percent_decode_str(name.as_str().strip_prefix(prefix)?).decode_utf8_lossy().into_owned();
+        Some((key, header_texts(headers, name.as_str()).collect()))
+    };
+    headers.keys().filter_map(extra).collect()
+}
+
 pub async fn allows(server: &Server, user: &UserInfo, access: &Access) -> bool {
+    // A node agent asks so about a certificate that it was shown.
+    if user.extra.get(KEY_DIGEST).into_iter().flatten().any(|key| revocation::is_revoked(&server.cache, key)) {
+        return false;
+    }
     in_group(user, MASTERS) || rbac::allows(&server.cache, user, access) || node::allows(server, user, access).await
 }
 

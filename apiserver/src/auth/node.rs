@@ -7,7 +7,7 @@ use keelson_api::authentication::UserInfo;
 use keelson_api::core::*;
 use keelson_api::rbac::PolicyRule;
 use keelson_api::reflect::visit_structs;
-use keelson_kinds::downcast_mut;
+use keelson_api::storage::VolumeAttachment;
 
 use super::{Access, in_group, rbac};
 use crate::bootstrap::roles;
@@ -33,10 +33,18 @@ pub async fn allows(server: &Server, user: &UserInfo, access: &Access) -> bool {
         "pods" if !reads => true,
         "pods" if access.verb != "get" && access.demands("spec.nodeName").is_some_and(|wanted| wanted == node) => true,
         // The node may have heard of its pod from an API server that is ahead of this one.
-        "pods" | "secrets" | "configmaps" | "serviceaccounts" => {
+        "pods"
+        | "secrets"
+        | "configmaps"
+        | "serviceaccounts"
+        | "persistentvolumeclaims"
+        | "persistentvolumes"
+        | "resourceclaims"
+        | "volumeattachments" => {
             is_needed(&server.cache, node, access)
                 || (server.cache.catch_up(&server.store).await.is_ok() && is_needed(&server.cache, node, access))
         }
+        "resourceslices" => access.demands("spec.nodeName").is_some_and(|wanted| wanted == node),
         "csinodes" => access.verb == "create" || access.name == node,
         "csidrivers" | "runtimeclasses" | "certificatesigningrequests" | "endpoints" => true,
         "events" | "services" | "tokenreviews" | "subjectaccessreviews" | "localsubjectaccessreviews" => true,
@@ -44,21 +52,47 @@ pub async fn allows(server: &Server, user: &UserInfo, access: &Access) -> bool {
     }
 }
 
-fn is_needed(cache: &Cache, node: &str, access: &Access) -> bool {
-    if access.name.is_empty() || access.namespace.is_empty() {
-        return false;
+fn is_needed(cache: &Cache, node: &str, Access { resource, namespace, name, .. }: &Access) -> bool {
+    let by_a_pod = |resource: &str, namespace: &str, name: &str| {
+        let pods = cache.of::<Pod>();
+        let on_node = Filter::default().with(&*pods.kind, "spec.nodeName", node);
+        let mut own = pods.all(namespace).into_iter().filter(|pod| on_node.matches(pod));
+        !namespace.is_empty() && !name.is_empty() && own.any(|pod| refers_to(&mut pod.owned(), resource, name))
+    };
+    let is_mounted = |volume: &PersistentVolume| {
+        volume.spec.claim_ref.iter().any(|claim| by_a_pod("persistentvolumeclaims", &claim.namespace, &claim.name))
+    };
+    let volumes = cache.of::<PersistentVolume>();
+    match resource.as_str() {
+        "persistentvolumes" => volumes.get("", name).is_some_and(|volume| is_mounted(&volume.owned())),
+        "volumeattachments" => {
+            let found = cache.of::<VolumeAttachment>().get("", name);
+            found.is_some_and(|attachment| attachment.owned::<VolumeAttachment>().spec.node_name == node)
+        }
+        _ if by_a_pod(resource, namespace, name) => true,
+        "secrets" => volumes.all("").iter().map(|volume| volume.owned()).any(|volume: PersistentVolume| {
+            let Some(driver) = &volume.spec.csi else { return false };
+            let all = [&driver.node_stage_secret_ref, &driver.node_publish_secret_ref, &driver.node_expand_secret_ref];
+            all.into_iter().flatten().any(|it| (&it.namespace, &it.name) == (namespace, name)) && is_mounted(&volume)
+        }),
+        _ => false,
     }
-    let pods = cache.of::<Pod>();
-    let on_node = Filter::default().with(&*pods.kind, "spec.nodeName", node);
-    let mut own = pods.all(&access.namespace).into_iter().filter(|pod| on_node.matches(pod));
-    own.any(|pod| downcast_mut(&mut *pod.object()).is_some_and(|pod| refers_to(pod, &access.resource, &access.name)))
 }
 
-fn refers_to(pod: &mut Pod, resource: &str, name: &str) -> bool {
+fn refers_to(Pod { metadata, spec, status }: &mut Pod, resource: &str, name: &str) -> bool {
     match resource {
-        "pods" => pod.metadata.name == name,
-        "serviceaccounts" => pod.spec.service_account_name == name,
-        _ => references(&mut pod.spec).iter().any(|(of, named)| *of == resource && named == name),
+        "pods" => metadata.name == name,
+        "serviceaccounts" => spec.service_account_name == name,
+        "persistentvolumeclaims" => spec.volumes.iter().any(|volume| {
+            volume.persistent_volume_claim.as_ref().is_some_and(|claim| claim.claim_name == name)
+                || (volume.ephemeral.is_some() && format!("{}-{}", metadata.name, volume.name) == name)
+        }),
+        "resourceclaims" => {
+            let made = status.resource_claim_statuses.iter().map(|claim| &claim.resource_claim_name);
+            let named = spec.resource_claims.iter().map(|claim| &claim.resource_claim_name);
+            named.chain(made).flatten().any(|claim| claim == name)
+        }
+        _ => references(spec).iter().any(|(of, named)| *of == resource && named == name),
     }
 }
 

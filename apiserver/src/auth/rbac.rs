@@ -62,9 +62,7 @@ pub fn permits(rule: &PolicyRule, access: &Access) -> bool {
         return false;
     }
     if access.resource.is_empty() {
-        let is_path =
-            |url: &String| url.strip_suffix('*').map_or(*url == access.path, |start| access.path.starts_with(start));
-        return rule.non_resource_urls.iter().any(is_path);
+        return rule.non_resource_urls.iter().any(|url| access.is_at(url));
     }
     let is_resource = |allowed: &String| match allowed.split_once('/') {
         Some((resource, subresource)) => {

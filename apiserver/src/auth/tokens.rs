@@ -1,37 +1,41 @@
 //! Service account tokens: JSON Web Tokens signed with ES256, which die with the objects that they name.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use jiff::Timestamp;
 use keelson_api::authentication::UserInfo;
 use keelson_api::core::{Node, Pod, Secret, ServiceAccount};
 use keelson_api::{Resource, ResourceType};
+use keelson_pki::Pem;
 use parking_lot::Mutex;
 use ring::rand::SystemRandom;
-use ring::signature::{
-    ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, UnparsedPublicKey,
-};
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer, alg_id};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::{ACCOUNT_PREFIX, account_groups, user};
+use super::jwt::{Jwk, Jwt};
+use super::{ACCOUNT_PREFIX, LEEWAY_SECONDS, account_user, is_same_secret};
 use crate::server::Server;
 use crate::status::{Error, Result};
 
-/// For clocks that differ between API servers, and for a pod that is still stopping.
-const LEEWAY_SECONDS: i64 = 60;
+pub const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
+/// Upstream's controller manager signs the token in a Secret itself, under this name and with claims of an older form.
+const OLDER_ISSUER: &str = "kubernetes/serviceaccount";
 /// The memory of good signatures is emptied at this size.
 const MAX_REMEMBERED: usize = 4096;
 
 pub struct Tokens {
     pub issuer: String,
     key: EcdsaKeyPair,
+    /// The first is that of `key`.
+    pub public_keys: Vec<Jwk>,
     verified: Mutex<HashMap<String, Arc<Claims>>>,
 }
 
@@ -43,6 +47,7 @@ pub struct Claims {
     pub iat: i64,
     pub nbf: i64,
     pub exp: i64,
+    #[serde(default)]
     pub jti: String,
     #[serde(rename = "kubernetes.io")]
     pub scope: Scope,
@@ -69,23 +74,35 @@ pub struct Reference {
 }
 
 /// The holder and the audiences that were accepted, or why not.
-type Verdict = Result<(UserInfo, Vec<String>), &'static str>;
+pub type Verdict = Result<(UserInfo, Vec<String>), &'static str>;
 
 impl Tokens {
-    pub fn load(issuer: &str, key_file: &Path) -> anyhow::Result<Self> {
-        let load = || Self::new(issuer, &std::fs::read(key_file)?);
-        load().with_context(|| format!("cannot use the signing key {}", key_file.display()))
+    pub fn load(issuer: &str, key_file: &Path, public_files: &[PathBuf]) -> anyhow::Result<Self> {
+        let load = || Self::new(issuer, &Pem::file(key_file).read()?);
+        let mut tokens = load().with_context(|| format!("cannot use the signing key {}", key_file.display()))?;
+        for file in public_files {
+            let mut add = || tokens.add_public_keys(&Pem::file(file).read()?);
+            add().with_context(|| format!("cannot use the public keys in {}", file.display()))?;
+        }
+        Ok(tokens)
     }
 
     fn new(issuer: &str, pem: &[u8]) -> anyhow::Result<Self> {
         let der = PrivatePkcs8KeyDer::from_pem_slice(pem).context("it is not a PKCS#8 key in PEM")?;
         let key =
             EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, der.secret_pkcs8_der(), &SystemRandom::new());
-        Ok(Self {
-            issuer: issuer.to_owned(),
-            key: key.map_err(|_| anyhow!("it is not a P-256 key"))?,
-            verified: Mutex::default(),
-        })
+        let key = key.map_err(|_| anyhow!("it is not a P-256 key"))?;
+        let public = Jwk::from_der(&rustls::sign::public_key_to_spki(&alg_id::ECDSA_P256, key.public_key()))?;
+        Ok(Self { issuer: issuer.to_owned(), key, public_keys: vec![public], verified: Mutex::default() })
+    }
+
+    fn add_public_keys(&mut self, pem: &[u8]) -> anyhow::Result<()> {
+        let all: Vec<_> = SubjectPublicKeyInfoDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
+        ensure!(!all.is_empty(), "it holds no PEM block of the type PUBLIC KEY");
+        for key in all.iter().map(|der| Jwk::from_der(der)) {
+            self.public_keys.extend(Some(key?).filter(|key| !self.public_keys.contains(key)));
+        }
+        Ok(())
     }
 
     pub fn claims(&self, scope: Scope, audiences: Vec<String>, seconds: i64) -> Claims {
@@ -104,21 +121,21 @@ impl Tokens {
 
     pub fn sign(&self, claims: &Claims) -> Result<String> {
         let payload = serde_json::to_vec(claims).map_err(Error::internal)?;
-        let signed = format!("{}.{}", BASE64.encode(r#"{"alg":"ES256"}"#), BASE64.encode(payload));
+        let header = json!({"alg": "ES256", "kid": self.public_keys[0].kid}).to_string();
+        let signed = format!("{}.{}", BASE64.encode(header), BASE64.encode(payload));
         let signature = self.key.sign(&SystemRandom::new(), signed.as_bytes()).map_err(Error::internal)?;
         Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
 
-    /// The header is never read: there is one key and one algorithm.
     fn verify(&self, token: &str) -> Option<Arc<Claims>> {
         if let Some(claims) = self.verified.lock().get(token) {
             return Some(claims.clone());
         }
-        let (signed, signature) = token.rsplit_once('.')?;
-        let public = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, self.key.public_key());
-        public.verify(signed.as_bytes(), &BASE64.decode(signature).ok()?).ok()?;
-        let claims: Arc<Claims> =
-            Arc::new(serde_json::from_slice(&BASE64.decode(signed.split_once('.')?.1).ok()?).ok()?);
+        let jwt = Jwt::parse(token).filter(|jwt| self.public_keys.iter().any(|key| key.verifies(jwt)))?;
+        let claims = Arc::new(match jwt.claims["iss"].as_str()? {
+            OLDER_ISSUER => self.read_older(&jwt.claims)?,
+            issuer => serde_json::from_value(jwt.claims.clone()).ok().filter(|_| issuer == self.issuer)?,
+        });
         let mut verified = self.verified.lock();
         if verified.len() >= MAX_REMEMBERED {
             verified.clear();
@@ -127,15 +144,31 @@ impl Tokens {
         Some(claims)
     }
 
+    fn read_older(&self, claims: &Value) -> Option<Claims> {
+        let text = |name| claims[format!("kubernetes.io/serviceaccount/{name}")].as_str().map(str::to_owned);
+        let scope = Scope {
+            namespace: text("namespace")?,
+            serviceaccount: Reference { name: text("service-account.name")?, uid: text("service-account.uid")? },
+            secret: Some(Reference { name: text("secret.name")?, uid: String::new() }),
+            ..Scope::default()
+        };
+        let lasting = self.claims(scope, vec![self.issuer.clone()], u32::MAX.into());
+        Some(Claims { iss: OLDER_ISSUER.to_owned(), jti: String::new(), ..lasting })
+    }
+
+    pub fn shared_audiences(&self, wanted: &[String], held: &[String]) -> Result<Vec<String>, &'static str> {
+        let wanted = if wanted.is_empty() { std::slice::from_ref(&self.issuer) } else { wanted };
+        let shared: Vec<_> = wanted.iter().filter(|audience| held.contains(audience)).cloned().collect();
+        if shared.is_empty() { Err("the token is for another audience") } else { Ok(shared) }
+    }
+
     /// All that can be judged without the cluster's objects. No audience means the API server itself.
     fn check(&self, token: &str, audiences: &[String], now: i64) -> Result<(Arc<Claims>, Vec<String>), &'static str> {
-        let claims = self.verify(token).filter(|claims| claims.iss == self.issuer).ok_or("invalid bearer token")?;
-        if !(claims.nbf - LEEWAY_SECONDS..claims.exp + LEEWAY_SECONDS).contains(&now) {
+        let claims = self.verify(token).ok_or("invalid bearer token")?;
+        if !(claims.nbf - LEEWAY_SECONDS..claims.exp.saturating_add(LEEWAY_SECONDS)).contains(&now) {
             return Err("the token has expired, or is not valid yet");
         }
-        let wanted = if audiences.is_empty() { std::slice::from_ref(&self.issuer) } else { audiences };
-        let shared: Vec<_> = wanted.iter().filter(|audience| claims.aud.contains(audience)).cloned().collect();
-        if shared.is_empty() { Err("the token is for another audience") } else { Ok((claims, shared)) }
+        self.shared_audiences(audiences, &claims.aud).map(|shared| (claims, shared))
     }
 
     pub async fn review(&self, server: &Server, token: &str, audiences: &[String]) -> Result<Verdict> {
@@ -145,10 +178,20 @@ impl Tokens {
             Err(why) => return Ok(Err(why)),
         };
         let scope = &claims.scope;
+        // An older token knows its Secret only by name, and holds for as long as it is in there.
+        let kept_in = scope.secret.as_ref().filter(|_| claims.iss == OLDER_ISSUER);
+        if let Some(Reference { name, .. }) = kept_in {
+            let secret = server.look_up::<Secret>(&scope.namespace, name).await?.map(|entry| entry.owned::<Secret>());
+            if !secret
+                .is_some_and(|secret| !secret.metadata.is_deleting() && is_same_secret(secret.text("token"), token))
+            {
+                return Ok(Err("the token is no longer in its Secret"));
+            }
+        }
         let bound = [
             (ServiceAccount::TYPE, Some(&scope.serviceaccount)),
             (Pod::TYPE, scope.pod.as_ref()),
-            (Secret::TYPE, scope.secret.as_ref()),
+            (Secret::TYPE, scope.secret.as_ref().filter(|_| kept_in.is_none())),
             (Node::TYPE, scope.node.as_ref().filter(|_| scope.pod.is_none())),
         ];
         for (resource, reference) in bound {
@@ -181,17 +224,21 @@ async fn lives(
     Ok(server.read(shelf, namespace, &reference.name).await?.is_some_and(|entry| is_it(&entry)))
 }
 
-fn holder(Claims { sub, jti, scope, .. }: &Claims) -> UserInfo {
-    let mut extra = BTreeMap::new();
+fn holder(Claims { jti, scope, .. }: &Claims) -> UserInfo {
+    let id = (!jti.is_empty()).then(|| (CREDENTIAL_ID.to_owned(), vec![format!("JTI={jti}")]));
+    let mut extra = BTreeMap::from_iter(id);
     let mut note = |key: &str, value: String| extra.insert(format!("authentication.kubernetes.io/{key}"), vec![value]);
-    note("credential-id", format!("JTI={jti}"));
     for (kind, reference) in [("pod", &scope.pod), ("node", &scope.node)] {
         if let Some(Reference { name, uid }) = reference {
             note(&format!("{kind}-name"), name.clone());
             note(&format!("{kind}-uid"), uid.clone());
         }
     }
-    UserInfo { uid: scope.serviceaccount.uid.clone(), extra, ..user(sub, account_groups(&scope.namespace)) }
+    UserInfo {
+        uid: scope.serviceaccount.uid.clone(),
+        extra,
+        ..account_user(&scope.namespace, &scope.serviceaccount.name)
+    }
 }
 
 #[cfg(test)]

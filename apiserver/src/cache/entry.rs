@@ -49,7 +49,7 @@ impl Entry {
     }
 
     /// Reads a value of the store. Defaults are filled in, since an older server may have written it.
-    pub fn from_stored(kind: &Arc<dyn Kind>, value: &[u8], revision: i64) -> Result<Self, DecodeError> {
+    pub(super) fn from_stored(kind: &Arc<dyn Kind>, value: &[u8], revision: i64) -> Result<Self, DecodeError> {
         let mut object = kind.blank();
         if wire::is_protobuf(value) {
             protobuf::decode(Envelope::open(value)?.message, &mut *object)?;
@@ -65,7 +65,7 @@ impl Entry {
     }
 
     /// The inverse of [`Self::from_stored`]. The store knows the version, so the value leaves it out.
-    pub fn to_stored(kind: &dyn Kind, object: &mut dyn Object) -> Bytes {
+    pub(super) fn to_stored(kind: &dyn Kind, object: &mut dyn Object) -> Bytes {
         object.metadata_mut().resource_version.clear();
         if kind.info().stored_as_json { json::encode(object) } else { wire::encode(object) }.into()
     }

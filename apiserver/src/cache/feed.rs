@@ -36,10 +36,13 @@ pub async fn follow(cache: &Cache, store: &Store) -> ! {
             continue;
         }
         let mut warned_at = 0;
-        loop {
+        let cause = loop {
             let (member, channel) = store.members.current();
             let error = tokio::select! {
-                outcome = watch(cache, &store.members, channel) => if let Err(error) = outcome { error } else { break },
+                outcome = watch(cache, &store.members, channel) => match outcome {
+                    Ok(cause) => break cause,
+                    Err(error) => error,
+                },
                 () = store.members.left(member) => continue,
             };
             // Once for each outage.
@@ -48,8 +51,8 @@ pub async fn follow(cache: &Cache, store: &Store) -> ! {
             }
             store.members.leave(member);
             sleep(PAUSE).await;
-        }
-        tracing::warn!("the store has compacted changes that were not seen yet; reading everything again");
+        };
+        tracing::warn!("{cause}; reading everything again");
     }
 }
 
@@ -64,7 +67,7 @@ async fn load(cache: &Cache, store: &Store) -> anyhow::Result<()> {
         }
         for stored in &page.kvs {
             if let Some((shelf, key)) = place(cache, stored)
-                && let Some(entry) = decode(&shelf, &key, stored)
+                && let Some(entry) = decode(cache, &shelf, &key, stored)
             {
                 loaded.entry(shelf.folder.clone()).or_default().insert(key, entry);
             }
@@ -76,8 +79,8 @@ async fn load(cache: &Cache, store: &Store) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns `Ok` only when the changes that it needs have been compacted.
-async fn watch(cache: &Cache, members: &Members, channel: Channel) -> anyhow::Result<()> {
+/// Returns `Ok`, with the cause, only when all must be read again.
+async fn watch(cache: &Cache, members: &Members, channel: Channel) -> anyhow::Result<&'static str> {
     let (requests, outgoing) = mpsc::channel(2);
     // A full channel already holds a request for progress.
     let ask = |request| _ = requests.try_send(WatchRequest { request_union: Some(request) });
@@ -94,11 +97,16 @@ async fn watch(cache: &Cache, members: &Members, channel: Channel) -> anyhow::Re
     loop {
         tokio::select! {
             biased;
-            _ = tidy.tick() => cache.tidy(Instant::now()),
+            _ = tidy.tick() => {
+                cache.tidy(Instant::now());
+                if cache.has_new_keys() {
+                    return Ok("the keys for encryption have changed");
+                }
+            }
             response = responses.message() => {
                 let response = response?.context("the member closed it")?;
                 match (response.compact_revision, response.canceled) {
-                    (1.., _) => return Ok(()),
+                    (1.., _) => return Ok("the store has compacted changes that were not seen yet"),
                     (_, true) => bail!("the member cancelled it: {}", response.cancel_reason),
                     _ => apply(cache, &response),
                 }
@@ -130,7 +138,7 @@ fn apply(cache: &Cache, response: &WatchResponse) {
         let Some(stored) = event.kv.as_ref().filter(|stored| stored.mod_revision > known) else { continue };
         reached = stored.mod_revision;
         if let Some((shelf, key)) = place(cache, stored) {
-            let entry = (event.r#type() == EventType::Put).then(|| decode(&shelf, &key, stored)).flatten();
+            let entry = (event.r#type() == EventType::Put).then(|| decode(cache, &shelf, &key, stored)).flatten();
             shelf.objects.write().apply(key, stored.mod_revision, entry, now);
             shelf.changed.send_replace(stored.mod_revision);
         }
@@ -147,10 +155,7 @@ fn place(cache: &Cache, stored: &KeyValue) -> Option<(Arc<Shelf>, Arc<str>)> {
 }
 
 /// One damaged value must not take its whole kind away. A get of it still reports the error.
-fn decode(shelf: &Shelf, key: &str, stored: &KeyValue) -> Option<Arc<Entry>> {
-    let entry = Entry::from_stored(&shelf.kind, &stored.value, stored.mod_revision);
-    entry
-        .inspect_err(|error| tracing::error!(key, %error, "lists leave out a value that cannot be read"))
-        .ok()
-        .map(Arc::new)
+fn decode(cache: &Cache, shelf: &Shelf, key: &str, stored: &KeyValue) -> Option<Arc<Entry>> {
+    let entry = cache.decode(shelf, key, stored);
+    entry.inspect_err(|error| tracing::error!(key, %error, "lists leave out a value that cannot be read")).ok()
 }

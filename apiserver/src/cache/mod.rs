@@ -1,6 +1,7 @@
 //! A copy of every stored object, kept at one revision by one watch on the store.
 
 mod collection;
+mod derived;
 mod entry;
 mod feed;
 mod filter;
@@ -10,17 +11,21 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use keelson_api::{Object, Resource, ResourceType};
 use keelson_kinds::Kind;
+use keelson_proto_etcd::mvccpb::KeyValue;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
 pub use collection::{Collection, Span};
+pub use derived::Derived;
 pub use entry::Entry;
 pub use feed::follow;
 pub use filter::{Filter, field_terms};
 pub use watchers::Event;
 
+use crate::encryption::{Encryption, Place};
 use crate::status::{Error, Result};
 use crate::storage::{ROOT, Store, end_of};
 
@@ -30,6 +35,9 @@ const CATCH_UP: Duration = Duration::from_secs(5);
 const USUAL_LAG: Duration = Duration::from_millis(20);
 
 pub struct Cache {
+    pub encryption: Arc<Encryption>,
+    /// The digest of the keys with which some value could not be opened.
+    lacked_keys: Mutex<Option<String>>,
     by_folder: HashMap<String, Arc<Shelf>>,
     custom: RwLock<CustomShelves>,
     /// Every change up to this revision has reached the shelves and their watchers. 0 until the first load.
@@ -76,6 +84,14 @@ impl Shelf {
         [self.folder.as_str(), namespace, if namespace.is_empty() { "" } else { "/" }, name].concat()
     }
 
+    pub fn place<'a>(&'a self, key: &'a str) -> Place<'a> {
+        // All custom objects have one kind here, so their folder must tell.
+        let custom =
+            self.kind.info().is_custom.then(|| self.folder[ROOT.len()..].trim_end_matches('/').split_once('/'));
+        let (group, plural) = custom.flatten().unwrap_or((self.kind.resource().group, self.kind.resource().plural));
+        Place { group, plural, key }
+    }
+
     /// An empty namespace is all of them.
     pub fn span(&self, namespace: &str) -> Span {
         let start = self.key(namespace, "");
@@ -92,19 +108,38 @@ impl Shelf {
 }
 
 impl Cache {
-    pub fn new(kinds: Vec<Arc<dyn Kind>>) -> Self {
+    pub fn new(kinds: Vec<Arc<dyn Kind>>, encryption: Encryption) -> Self {
         let shelf = |kind: Arc<dyn Kind>| {
             let name = kind.info().folder.unwrap_or(kind.resource().plural);
             (name.to_owned(), Shelf::new(name, kind, 0))
         };
         let by_folder = kinds.into_iter().map(shelf).collect();
         Self {
+            encryption: encryption.into(),
+            lacked_keys: Mutex::default(),
             by_folder,
             custom: RwLock::default(),
             revision: watch::Sender::new(0),
             wants_progress: Notify::new(),
             heard: Mutex::new(Instant::now()),
         }
+    }
+
+    /// Reads a value of the store.
+    pub fn decode(&self, shelf: &Shelf, key: &str, stored: &KeyValue) -> anyhow::Result<Arc<Entry>> {
+        let plain = self.encryption.open(shelf.place(key), &stored.value);
+        let plain =
+            plain.inspect_err(|_| _ = self.lacked_keys.lock().get_or_insert_with(|| self.encryption.digest()))?;
+        Ok(Entry::from_stored(&shelf.kind, &plain, stored.mod_revision)?.into())
+    }
+
+    pub fn encode(&self, shelf: &Shelf, key: &str, object: &mut dyn Object) -> Result<Bytes> {
+        self.encryption.seal(shelf.place(key), Entry::to_stored(&*shelf.kind, object)).map_err(Error::internal)
+    }
+
+    /// Whether values that were left out may be readable now.
+    fn has_new_keys(&self) -> bool {
+        self.lacked_keys.lock().take_if(|lacked| *lacked != self.encryption.digest()).is_some()
     }
 
     pub fn shelves(&self) -> impl Iterator<Item = &Arc<Shelf>> {

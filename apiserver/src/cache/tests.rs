@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use super::*;
 
 fn pods() -> Arc<Shelf> {
-    Cache::new(keelson_kinds::stored()).of::<Pod>().clone()
+    Cache::new(keelson_kinds::stored(), Default::default()).of::<Pod>().clone()
 }
 
 /// Puts the pod on `node`, or deletes it.

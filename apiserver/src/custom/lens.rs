@@ -63,6 +63,11 @@ impl Lens {
         Ok(Box::new(self.convert(server, vec![owned(object)], self.storage()).await?.remove(0)))
     }
 
+    /// An object of any version, in this one.
+    pub async fn adopt(&self, server: &Server, object: Box<dyn Object>) -> Result<Box<dyn Object>> {
+        Ok(Box::new(self.convert(server, vec![owned(object)], &self.version).await?.remove(0)))
+    }
+
     /// Its schema may have changed since it was stored.
     fn complete(&self, mut object: Custom) -> Custom {
         let stored_as = object.text("apiVersion").rsplit('/').next().unwrap_or_default();

@@ -12,11 +12,12 @@ use keelson_api::fence::Term;
 use keelson_api::json::{Document, Report};
 use keelson_api::reflect::Struct;
 use keelson_api::wire::{self, Envelope};
-use keelson_api::{DecodeError, Message, Object, ResourceType, json, protobuf, yaml};
+use keelson_api::{DecodeError, Message, ResourceType, json, protobuf, yaml};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::{Query, YAML};
-use crate::admission::Attempt;
+use crate::audit::Trail;
 use crate::auth::Access;
 use crate::server::Server;
 use crate::status::{Error, Result};
@@ -25,10 +26,15 @@ const MAX_BODY_BYTES: usize = 3 << 20;
 /// Clients bound the size of headers. Warnings beyond these are left out.
 const MAX_WARNINGS: usize = 16;
 const MAX_WARNING_CHARACTERS: usize = 256;
+/// While all of them together have no more than this, none is cut short.
+const ROOM_FOR_WARNINGS: usize = MAX_WARNINGS * MAX_WARNING_CHARACTERS;
 
 pub struct Call {
     pub server: Arc<Server>,
     pub user: UserInfo,
+    /// Ends whatever streams to this caller.
+    pub ended: CancellationToken,
+    pub trail: Trail,
     pub access: Arc<Access>,
     pub query: Query,
     pub headers: HeaderMap,
@@ -59,10 +65,6 @@ impl Call {
         Ok(())
     }
 
-    pub fn attempt<'a>(&'a self, old: Option<&'a dyn Object>) -> Attempt<'a> {
-        Attempt { server: &self.server, user: &self.user, access: &self.access, old }
-    }
-
     pub fn header(&self, name: http::HeaderName) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
@@ -85,7 +87,7 @@ impl Call {
             }),
             _ => return Err(unsupported_media(&[wire::JSON, YAML, wire::PROTOBUF])),
         };
-        report.map_err(|error| {
+        report.inspect(|_| self.trail.note_request(|| json::encode(into))).map_err(|error| {
             Error::bad_request(format!("the body cannot be handled as a {}: {error}", into.describe().name))
         })
     }
@@ -130,8 +132,11 @@ impl Call {
     }
 
     pub(super) fn add_warnings_to(&self, headers: &mut HeaderMap) {
-        for text in self.warnings.lock().iter() {
-            let text: String = text.chars().filter(|one| !one.is_control()).take(MAX_WARNING_CHARACTERS).collect();
+        let warnings = self.warnings.lock();
+        let all_fit = warnings.iter().map(String::len).sum::<usize>() <= ROOM_FOR_WARNINGS;
+        let longest = if all_fit { ROOM_FOR_WARNINGS } else { MAX_WARNING_CHARACTERS };
+        for text in warnings.iter() {
+            let text: String = text.chars().filter(|one| !one.is_control()).take(longest).collect();
             let quoted = format!("299 - \"{}\"", text.replace('\\', r"\\").replace('"', "\\\""));
             headers.extend(HeaderValue::from_bytes(quoted.as_bytes()).map(|value| (WARNING, value)));
         }

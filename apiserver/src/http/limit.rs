@@ -1,54 +1,38 @@
-//! Bounds how many requests are at work, how many wait, and for how long.
+//! Bounds how many requests are at work, and for how long.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use jiff::SignedDuration;
 use keelson_cel::go_duration;
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::{Query, known, paths};
-use crate::auth::{self, Access};
+use super::{Query, known};
+use crate::auth::{Access, Caller};
+use crate::server::Server;
 use crate::status::{Error, Result};
 
-const AT_WORK: usize = 400;
-const WAITING: usize = 2000;
-const MAX_WAIT: Duration = Duration::from_secs(15);
-/// The time until an answer begins. A stream may then go on for much longer.
+/// The time until an answer begins. A stream may then go on for much longer, and holds no seat.
 const MAX_WORK: Duration = Duration::from_secs(60);
 
-pub struct Seats {
-    at_work: Semaphore,
-    waiting: Semaphore,
-}
-
-impl Default for Seats {
-    fn default() -> Self {
-        Self { at_work: Semaphore::new(AT_WORK), waiting: Semaphore::new(WAITING) }
-    }
-}
-
-impl Seats {
-    async fn take(&self) -> Result<SemaphorePermit<'_>> {
-        let full = || Error::new(429, "TooManyRequests", "Too many requests, please try again later.").retry_soon();
-        let _place_in_line = self.waiting.try_acquire().map_err(|_| full())?;
-        timeout(MAX_WAIT, self.at_work.acquire()).await.ok().and_then(Result::ok).ok_or_else(full)
-    }
-}
-
-pub async fn limit(State(seats): State<Arc<Seats>>, request: Request, next: Next) -> Result<Response> {
-    let (user, access) = (known(&request), known::<Arc<Access>>(&request));
-    // A lease that is renewed late deposes a leader, or loses a node.
-    let renews = access.resource == "leases" && auth::in_group(user, auth::AUTHENTICATED) && access.verb != "list";
-    let is_exempt = renews || auth::in_group(user, auth::MASTERS) || paths::is_probe(access);
-    let _seat = if is_exempt { None } else { Some(seats.take().await?) };
-    let limit = time_limit(known(&request))?;
-    let late = |_| Error::timeout(format!("the request did not complete within {limit:?}"));
-    timeout(limit, next.run(request)).await.map_err(late)
+pub async fn limit(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+    let (user, access) = (&known::<Caller>(&request).user, known::<Arc<Access>>(&request));
+    let class = server.fairness.classify(&server.cache, user, access);
+    let seat = match &class {
+        Some(class) => server.fairness.seat(class, user, access).await,
+        None => Ok(None),
+    };
+    let work = async {
+        let (_seat, limit) = (seat?, time_limit(known(&request))?);
+        let late = |_| Error::timeout(format!("the request did not complete within {limit:?}"));
+        timeout(limit, next.run(request)).await.map_err(late)
+    };
+    let mut response = work.await.into_response();
+    class.iter().for_each(|class| class.name_in(response.headers_mut()));
+    response
 }
 
 fn time_limit(query: &Query) -> Result<Duration> {
@@ -74,14 +58,5 @@ mod tests {
             let limit = time_limit(&Query::of(&format!("/?timeout={text}").parse().unwrap()));
             assert_eq!(limit.ok().map(|limit| limit.as_secs_f64()), expected, "{text}");
         }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_request_waits_for_a_seat_but_not_for_ever() {
-        let seats = Seats { at_work: Semaphore::new(1), waiting: Semaphore::new(1) };
-        let first = seats.take().await.unwrap();
-        assert_eq!(seats.take().await.unwrap_err().code(), 429);
-        let (second, third, ()) = tokio::join!(biased; seats.take(), seats.take(), async { drop(first) });
-        assert_eq!((second.is_ok(), third.unwrap_err().code()), (true, 429));
     }
 }

@@ -17,7 +17,6 @@ use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use hyper::body::Incoming;
-use keelson_api::authentication::UserInfo;
 use keelson_api::fence::{self, Term};
 use keelson_process::Peer;
 use tower::{Service, ServiceBuilder};
@@ -28,7 +27,9 @@ pub use format::{Encoding, Form, Format, YAML};
 pub use observe::Served;
 pub use query::Query;
 
-use crate::auth::{self, Access};
+use crate::admission;
+use crate::audit::{self, Trail};
+use crate::auth::{self, Access, Caller};
 use crate::catalog::{self, Handler, Route};
 use crate::rest;
 use crate::server::Server;
@@ -41,9 +42,10 @@ pub fn service(
         .map_request(|request: http::Request<Incoming>| classify(request.map(Body::new)))
         .layer(from_fn(dress::dress))
         .layer(from_fn_with_state(observe::Metrics::new(&server.process), observe::observe))
+        .layer(from_fn_with_state(server.auditor.clone(), audit::follow))
         .layer(from_fn_with_state(server.clone(), authenticate))
         // After authentication, so that strangers cannot crowd out administrators and lease holders.
-        .layer(from_fn_with_state(Arc::new(limit::Seats::default()), limit::limit))
+        .layer(from_fn_with_state(server.clone(), limit::limit))
         .layer(from_fn_with_state(server.clone(), authorize))
         .service_fn(move |request| {
             let server = server.clone();
@@ -52,7 +54,7 @@ pub fn service(
 }
 
 /// What an earlier layer found out.
-fn known<T: Send + Sync + 'static>(request: &Request) -> &T {
+pub fn known<T: Send + Sync + 'static>(request: &Request) -> &T {
     request.extensions().get().expect("the layers are in order")
 }
 
@@ -65,29 +67,36 @@ fn classify(mut request: Request) -> Request {
 }
 
 async fn authenticate(State(server): State<Arc<Server>>, mut request: Request, next: Next) -> Result<Response> {
-    let (credential, headers) = (&known::<Peer>(&request).credential, request.headers());
-    let user = auth::authenticate(&server, credential, headers).await?;
-    let user = auth::impersonate(&server, user, headers).await?;
-    request.extensions_mut().insert(user);
+    let (peer, trail, headers) = (known::<Peer>(&request), known::<Trail>(&request), request.headers());
+    let mut caller = server.authenticator.authenticate(&server, peer, headers).await?;
+    trail.begin(&caller.user);
+    if let Some(claimed) = auth::impersonate(&server, &caller.user, headers).await? {
+        trail.note_impersonated(&claimed);
+        caller.user = claimed;
+    }
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 
 async fn authorize(State(server): State<Arc<Server>>, request: Request, next: Next) -> Result<Response> {
-    let (user, access) = (known::<UserInfo>(&request), known::<Arc<Access>>(&request));
+    let (user, access) = (&known::<Caller>(&request).user, known::<Arc<Access>>(&request));
     if !paths::is_probe(access) {
         // Until the roles are in the cache, a refusal would be wrong, and final.
         if !server.process.is_ready() {
             return Err(Error::unavailable("the API server is starting or stopping"));
         }
-        auth::authorize(&server, user, access).await?;
+        let verdict = auth::authorize(&server, user, access).await;
+        let decision = if verdict.is_ok() { "allow" } else { "forbid" };
+        known::<Trail>(&request).annotate("authorization.k8s.io/decision", decision);
+        verdict?;
     }
     Ok(next.run(request).await)
 }
 
 async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
-    let (Some(user), Some(access), Some(query)) =
-        (parts.extensions.remove(), parts.extensions.remove(), parts.extensions.remove())
+    let (Some(Caller { user, ended }), Some(trail), Some(access), Some(query)) =
+        (parts.extensions.remove(), parts.extensions.remove(), parts.extensions.remove(), parts.extensions.remove())
     else {
         unreachable!("the layers are in order")
     };
@@ -95,6 +104,8 @@ async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
     let mut call = Call {
         server,
         user,
+        ended,
+        trail,
         access,
         query,
         headers,
@@ -116,7 +127,10 @@ async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
         Route::Local(api, index, verb) => {
             let endpoint = &api.endpoints[*index];
             let answer = match &endpoint.handler {
-                Handler::Relay(relay) => relay(&call, Request::from_parts(parts, body)).await,
+                Handler::Relay(relay) => match admission::admit_connection(&mut call, endpoint.body.0).await {
+                    Ok(()) => relay(&call, Request::from_parts(parts, body)).await,
+                    Err(refusal) => Err(refusal),
+                },
                 Handler::Objects(objects) => rest::serve(&call, objects).await,
                 Handler::Action(action) => action(&call).await,
             };

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{Call, Encoding};
 use crate::auth::Access;
+use crate::server::Server;
 use crate::status::{Error, Result};
 use crate::{discovery, openapi};
 
@@ -34,6 +35,13 @@ pub async fn serve(call: &Call) -> Result<Response> {
             Ok(([(CONTENT_TYPE, Process::METRICS_TYPE)], server.process.metrics().map_err(Error::internal)?)
                 .into_response())
         }
+        [".well-known", "openid-configuration"] => {
+            Ok(Encoding::Json.send(StatusCode::OK, issuer(server).to_string().into()))
+        }
+        ["openid", "v1", "jwks"] => {
+            let keys = json!({"keys": server.authenticator.tokens.public_keys});
+            Ok(([(CONTENT_TYPE, "application/jwk-set+json")], keys.to_string()).into_response())
+        }
         ["version"] => Ok(Encoding::Json.send(StatusCode::OK, version().to_string().into_bytes())),
         ["openapi", rest @ ..] => openapi::serve(call, &*server.fresh_edition().await, rest),
         ["api"] => discovery::groups(call, &server.edition(), true),
@@ -44,6 +52,7 @@ pub async fn serve(call: &Call) -> Result<Response> {
         [""] => {
             let edition = server.edition();
             let fixed = [
+                "/.well-known/openid-configuration",
                 "/api",
                 "/apis",
                 "/healthz",
@@ -51,6 +60,7 @@ pub async fn serve(call: &Call) -> Result<Response> {
                 "/metrics",
                 "/openapi/v2",
                 "/openapi/v3",
+                "/openid/v1/jwks",
                 "/readyz",
                 "/version",
             ];
@@ -60,6 +70,19 @@ pub async fn serve(call: &Call) -> Result<Response> {
         }
         _ => Err(Error::no_such_path()),
     }
+}
+
+/// What somebody needs who verifies tokens without asking.
+fn issuer(server: &Server) -> serde_json::Value {
+    let tokens = &server.authenticator.tokens;
+    let here = server.advertised.map_or(tokens.issuer.clone(), |address| format!("https://{address}"));
+    json!({
+        "issuer": tokens.issuer,
+        "jwks_uri": server.jwks_uri.clone().unwrap_or(format!("{here}/openid/v1/jwks")),
+        "response_types_supported": ["id_token"],
+        "subject_types_supported": ["public"],
+        "id_token_signing_alg_values_supported": BTreeSet::from_iter(tokens.public_keys.iter().map(|key| &key.alg)),
+    })
 }
 
 fn version() -> serde_json::Value {

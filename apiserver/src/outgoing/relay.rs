@@ -21,10 +21,10 @@ pub async fn relay(call: &Call, mut request: Request, peer: &Peer, url: &str, ad
     onward.headers_mut().extend(added);
 
     let mut answer = call.server.outgoing.send(peer, onward).await?;
-    keelson_process::join_if_upgraded(client, &mut answer);
+    keelson_process::join_if_upgraded(client, &mut answer, call.ended.clone());
     if !answer.status().is_informational() {
         drop_hop_headers(answer.headers_mut());
-        let stopped = call.server.process.shutdown().cancelled_owned();
+        let stopped = call.ended.clone().cancelled_owned();
         answer = answer.map(|body| Body::from_stream(body.into_data_stream().take_until(stopped)));
     }
     answer.extensions_mut().insert(Verbatim);

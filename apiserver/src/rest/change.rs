@@ -9,9 +9,10 @@ use keelson_kinds::{Kind, deletion};
 
 use super::Source;
 use super::fence::Fence;
+use crate::admission::quota::Charge;
 use crate::allocation;
-use crate::cache::Entry;
-use crate::server::{Server, entry_of};
+use crate::cache::{Entry, Shelf};
+use crate::server::Server;
 use crate::status::{Result, Subject};
 use crate::storage::Swap;
 
@@ -31,6 +32,11 @@ pub struct Target<'a> {
 pub trait Edit: Sync {
     /// Is asked again whenever another writer comes first.
     fn plan(&self, old: Option<&dyn Object>) -> impl Future<Output = Result<Plan>> + Send;
+
+    /// Whether quotas have a say.
+    fn is_charged(&self) -> bool {
+        false
+    }
 }
 
 pub enum Plan {
@@ -110,6 +116,7 @@ struct Planned {
     outcome: Outcome,
     old: Option<Box<dyn Object>>,
     new: Box<dyn Object>,
+    is_charged: bool,
 }
 
 async fn plan(server: &Server, target: Target<'_>, current: Option<&Arc<Entry>>, edit: &impl Edit) -> Result<Planned> {
@@ -125,13 +132,13 @@ async fn plan(server: &Server, target: Target<'_>, current: Option<&Arc<Entry>>,
     if let Some(lens) = &target.source.lens {
         (old, new) = (current.map(|entry| entry.object()), lens.store(server, new).await?);
     }
-    Ok(Planned { outcome, old, new })
+    Ok(Planned { outcome, old, new, is_charged: edit.is_charged() && outcome != Outcome::Removed })
 }
 
 async fn carry_out(
     server: &Server,
     Target { source, namespace, name, dry_run, .. }: Target<'_>,
-    Planned { outcome, old, mut new }: Planned,
+    Planned { outcome, old, mut new, is_charged }: Planned,
     revision: i64,
     fence: &mut Option<Fence<'_>>,
 ) -> Result<Try> {
@@ -140,7 +147,12 @@ async fn carry_out(
     if let Some(lens) = source.lens.as_ref().filter(|_| outcome == Outcome::Created) {
         guards.push(lens.guard_definition(server, name)?);
     }
-    if dry_run || (outcome == Outcome::Kept && old.as_deref().is_some_and(|old| settle(&mut *new, old))) {
+    let charge =
+        if is_charged { Charge::open(server, source.kind.resource(), old.as_deref(), &*new).await } else { None };
+    let key = shelf.key(namespace, name);
+    let is_same = outcome == Outcome::Kept && old.as_deref().is_some_and(|old| settle(&mut *new, old));
+    if dry_run || (is_same && !has_older_key(server, shelf, &key).await?) {
+        Charge::guards(charge.as_ref(), old.as_deref(), &*new).await?;
         return Ok(Try::Unwritten(outcome, Entry::new(kind, &mut *new, revision).into()));
     }
     let stays = outcome != Outcome::Removed;
@@ -148,19 +160,33 @@ async fn carry_out(
         return Ok(Try::Stale);
     };
     guards.extend(claims);
-    let (key, value) = (shelf.key(namespace, name), stays.then(|| Entry::to_stored(&**kind, &mut *new)));
+    let value = stays.then(|| server.cache.encode(shelf, &key, &mut *new)).transpose()?;
     loop {
-        let guards: Vec<_> = guards.iter().chain(fence.as_ref().map(|fence| &fence.guard)).cloned().collect();
-        match server.store.swap(&key, revision, value.clone(), kind.info().lifetime, &guards).await? {
+        // Quotas and the fence are looked at again without a new plan.
+        let charges = Charge::guards(charge.as_ref(), old.as_deref(), &*new).await?;
+        let all: Vec<_> =
+            guards.iter().chain(&charges).chain(fence.as_ref().map(|fence| &fence.guard)).cloned().collect();
+        match server.store.swap(&key, revision, value.clone(), kind.info().lifetime, &all).await? {
             Swap::Done(revision) => return Ok(Try::Written(outcome, Entry::new(kind, &mut *new, revision).into())),
-            Swap::Lost(found) => return Ok(Try::Lost(found.map(|stored| entry_of(shelf, &stored)).transpose()?)),
+            Swap::Lost(found) => {
+                return Ok(Try::Lost(found.map(|stored| server.entry_of(shelf, &stored)).transpose()?));
+            }
             Swap::Stopped(mut found) => {
-                if fence.as_mut().map(|fence| fence.follow(found.pop().flatten())).transpose()? != Some(true) {
+                fence.iter_mut().try_for_each(|fence| fence.follow(found.pop().flatten()))?;
+                let revisions = found.iter().map(|stored| stored.as_ref().map_or(0, |stored| stored.mod_revision));
+                if guards.iter().zip(revisions).any(|(guard, revision)| guard.revision != revision) {
                     return Ok(Try::Stale);
                 }
             }
         }
     }
+}
+
+/// Writing an object as it is moves it to the current key of its encryption.
+async fn has_older_key(server: &Server, shelf: &Shelf, key: &str) -> Result<bool> {
+    let (encryption, place) = (&server.cache.encryption, shelf.place(key));
+    let stored = if encryption.has_choice(place) { server.store.get(key).await? } else { None };
+    Ok(stored.is_some_and(|stored| !encryption.is_current(place, &stored.value)))
 }
 
 fn revision_of(entry: &Option<Arc<Entry>>) -> i64 {

@@ -9,6 +9,7 @@ use keelson_kinds::{Kind, deletion};
 
 use super::change::Outcome;
 use super::{Edit, Plan, Presenter, Request, change, list, options};
+use crate::admission::Attempt;
 use crate::http::{Call, Query};
 use crate::status::{Error, Result, Subject};
 
@@ -17,21 +18,26 @@ const AT_ONCE: usize = 16;
 
 pub struct Delete<'a> {
     /// The server's own deletes have none, and pass no admission.
-    pub call: Option<&'a Call>,
+    pub attempt: Option<Attempt<'a>>,
     pub kind: &'a dyn Kind,
     pub name: &'a str,
     pub options: &'a DeleteOptions,
 }
 
 impl<'a> Delete<'a> {
-    fn new(Request { call, objects, name, .. }: Request<'a>, options: &'a DeleteOptions) -> Self {
-        Self { call: Some(call), kind: &*objects.source.kind, name, options }
+    fn new(Request { call, objects, name, .. }: Request<'a>, options: &'a DeleteOptions, dry_run: bool) -> Self {
+        Self {
+            attempt: Some(Attempt::new(call, name, dry_run).on(objects, None)),
+            kind: &*objects.source.kind,
+            name,
+            options,
+        }
     }
 }
 
 pub async fn delete(request: Request<'_>, presenter: &Presenter) -> Result<Response> {
     let (options, dry_run) = read_options(request.call)?;
-    let edit = Delete::new(request, &options);
+    let edit = Delete::new(request, &options, dry_run);
     let (outcome, entry) = change(&request.call.server, request.target(dry_run), &edit).await?;
     if outcome != Outcome::Removed || request.objects.source.kind.info().returns_deleted {
         let is_accepted = outcome != Outcome::Removed && options.orphan_dependents == Some(false);
@@ -47,7 +53,7 @@ pub async fn delete_collection(request: Request<'_>, presenter: &Presenter) -> R
     let (metadata, entries) = list::select(request).await?;
     let each = stream::iter(entries.clone()).map(Ok).try_for_each_concurrent(AT_ONCE, |entry| async move {
         let request = Request { name: &entry.name, ..request };
-        match change(&request.call.server, request.target(*dry_run), &Delete::new(request, options)).await {
+        match change(&request.call.server, request.target(*dry_run), &Delete::new(request, options, *dry_run)).await {
             Err(error) if error.code() != 404 => Err(error),
             _ => Ok(()),
         }
@@ -92,7 +98,9 @@ impl Edit for Delete<'_> {
         if let Some(why) = deletion::unmet(self.options, old.metadata()) {
             return Err(subject.conflict(why));
         }
-        self.call.iter().try_for_each(|call| call.attempt(Some(old)).validate_delete(old))?;
+        if let Some(attempt) = self.attempt {
+            attempt.validate_delete(old, self.options).await?;
+        }
         let marked = deletion::mark(self.kind, old, self.options, Time::now());
         Ok(match Plan::settled(self.kind, marked) {
             Plan::Remove(_) if self.kind.grace_period(old, None).is_none() => Plan::Remove(self.kind.copy(old)),

@@ -5,7 +5,7 @@ use keelson_api::fence::{REFUSED, Term};
 use keelson_proto_etcd::mvccpb::KeyValue;
 
 use crate::cache::Entry;
-use crate::server::{Server, entry_of};
+use crate::server::Server;
 use crate::status::{Error, Result};
 use crate::storage::{Guard, Then};
 
@@ -27,11 +27,11 @@ impl<'a> Fence<'a> {
         Ok(Self { server, term, guard: Guard { key: leases.key(namespace, name), revision, then: Then::Keep } })
     }
 
-    /// Follows the Lease, if it has at most been renewed. Returns whether it has changed.
-    pub fn follow(&mut self, stored: Option<KeyValue>) -> Result<bool> {
-        let lease = stored.map(|stored| entry_of(self.server.cache.of::<Lease>(), &stored)).transpose()?;
-        let revision = judge(self.server, self.term, lease.as_deref())?;
-        Ok(std::mem::replace(&mut self.guard.revision, revision) != revision)
+    /// Follows the Lease, if it has at most been renewed.
+    pub fn follow(&mut self, stored: Option<KeyValue>) -> Result<()> {
+        let lease = stored.map(|stored| self.server.entry_of(self.server.cache.of::<Lease>(), &stored)).transpose()?;
+        self.guard.revision = judge(self.server, self.term, lease.as_deref())?;
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Presenter, Request, Source, options};
 use crate::cache::{Entry, Filter, Shelf, Span};
 use crate::http::Query;
-use crate::server::{Server, entry_of};
+use crate::server::Server;
 use crate::status::{Error, Result};
 use crate::storage::bytes;
 
@@ -166,7 +166,7 @@ async fn from_store(
         page.remaining = range.count;
         for stored in &range.kvs {
             page.remaining -= 1;
-            page.entries.extend(entry_of(shelf, stored).ok().filter(|entry| filter.matches(entry)));
+            page.entries.extend(server.entry_of(shelf, stored).ok().filter(|entry| filter.matches(entry)));
             if page.entries.len() == limit {
                 return Ok(page);
             }

@@ -50,12 +50,12 @@ impl From<Source> for Objects {
 }
 
 impl Objects {
-    fn show(&self, stored: &dyn Object) -> Box<dyn Object> {
+    pub fn show(&self, stored: &dyn Object) -> Box<dyn Object> {
         self.view.as_ref().map_or_else(|| self.kind.copy(stored), |view| view.show(stored))
     }
 
     /// The inverse of [`Self::show`].
-    fn absorb(&self, shown: Box<dyn Object>, stored: Option<&dyn Object>) -> Box<dyn Object> {
+    pub fn absorb(&self, shown: Box<dyn Object>, stored: Option<&dyn Object>) -> Box<dyn Object> {
         let (Some(view), kind) = (&self.view, &self.source.kind) else { return shown };
         view.absorb(shown, stored.map_or_else(|| kind.blank(), |stored| kind.copy(stored)))
     }

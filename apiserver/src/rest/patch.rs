@@ -55,6 +55,7 @@ impl Patch {
             _ => serde_json::from_slice(&call.body)
                 .map_err(|error| Error::bad_request(format!("error decoding patch: {error}")))?,
         };
+        call.trail.note_request(|| value.to_string().into());
         let patch = match media_type {
             JSON => Self::Edit(Edits::Json(value.try_into()?)),
             MERGE => Self::Edit(Edits::Merge(without_listed_nulls(value, false))),

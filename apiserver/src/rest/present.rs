@@ -13,15 +13,18 @@ use keelson_api::schema::Schema;
 use keelson_api::{Message, Object, RawJson, json, protobuf, wire};
 
 use super::Objects;
+use crate::audit::Trail;
 use crate::cache::Entry;
 use crate::http::{Call, Encoding, Form, Format};
 use crate::status::{Error, Result};
 
 /// A long answer is sent in pieces of about this size.
 const CHUNK_BYTES: usize = 64 << 10;
+const WHOLE_JSON: Format = Format { encoding: Encoding::Json, form: Form::Whole };
 
 pub struct Presenter {
     objects: Objects,
+    trail: Trail,
     format: Format,
     /// What each row of a table carries beside its cells.
     in_rows: Option<Form>,
@@ -54,7 +57,7 @@ impl Presenter {
                 )));
             }
         };
-        Ok(Self { objects: objects.clone(), format, in_rows, shows_columns: true })
+        Ok(Self { objects: objects.clone(), trail: call.trail.clone(), format, in_rows, shows_columns: true })
     }
 
     pub fn encoding(&self) -> Encoding {
@@ -67,6 +70,7 @@ impl Presenter {
     }
 
     pub fn reply(&self, code: StatusCode, entry: &Entry) -> Response {
+        self.trail.note_response(|| self.item(entry, WHOLE_JSON).into());
         self.encoding().send(code, self.body(entry).into())
     }
 
@@ -98,6 +102,10 @@ impl Presenter {
     }
 
     pub fn list(&self, metadata: ListMeta, entries: &[std::sync::Arc<Entry>]) -> Response {
+        self.trail.note_response(|| {
+            let (kind, items) = (&self.objects.kind, entries.iter().map(|entry| self.item(entry, WHOLE_JSON)));
+            json_list(&kind.resource().api_version(), &kind.list_kind(), 0, &metadata.to_value(), items).concat()
+        });
         let encoding = self.encoding();
         if self.format.form == Form::Table {
             return encoding.reply(StatusCode::OK, &self.table(metadata, entries.iter().map(|entry| &**entry)));

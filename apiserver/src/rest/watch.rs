@@ -38,7 +38,7 @@ struct Stream {
     /// For objects that the source has shown.
     late: Filter,
     presenter: Presenter,
-    /// Ends it when the server stops, or when the kind is defined anew.
+    /// Ends it with its caller's other streams, or when the kind is defined anew.
     over: [CancellationToken; 2],
     /// What is due before anything from `events`.
     backlog: VecDeque<Event>,
@@ -108,7 +108,7 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
         source: source.clone(),
         late,
         presenter,
-        over: [server.process.shutdown(), source.lens.as_ref().map(|lens| lens.retired()).unwrap_or_default()],
+        over: [request.call.ended.clone(), source.lens.as_ref().map(|lens| lens.retired()).unwrap_or_default()],
         backlog,
         marks_backlog: wants_bookmarks && asks_for_state == Some(true),
         events,
@@ -143,6 +143,8 @@ impl Stream {
     /// As many frames as are ready, in one piece.
     async fn next(&mut self) -> Option<Vec<u8>> {
         let mut chunk = Vec::new();
+        // A busy watch would never wait, and so never see that it is over.
+        self.has_ended |= self.over[0].is_cancelled();
         while chunk.is_empty() && !self.has_ended {
             let mut batch: Vec<_> = self.backlog.drain(..BATCH.min(self.backlog.len())).collect();
             let reached = if batch.is_empty() && !self.marks_backlog { self.wait(&mut batch).await } else { None };

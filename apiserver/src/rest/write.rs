@@ -16,6 +16,7 @@ use super::options::WriteOptions;
 use super::ownership::Ownership;
 use super::patch::Patch;
 use super::{Edit, Objects, Plan, Presenter, Request, change};
+use crate::admission::Attempt;
 use crate::auth::{self, Access};
 use crate::status::{Error, Result};
 use crate::{admission, allocation};
@@ -46,6 +47,7 @@ pub async fn create(request: Request<'_>, presenter: &Presenter) -> Result<Respo
         if is_generated {
             object.metadata_mut().name = generate_name(&object.metadata().generate_name);
         }
+        request.call.trail.note_name(object.metadata());
         let request = Request { name: &object.metadata().name, ..request };
         let proposal = Proposal::Create(request.objects.kind.copy(&*object));
         match (Write { request, options: &options, proposal: &proposal }).run(presenter).await {
@@ -95,6 +97,10 @@ fn invalid_patch(request: Request<'_>, why: &dyn Display) -> Error {
 }
 
 impl Edit for Write<'_> {
+    fn is_charged(&self) -> bool {
+        self.request.objects.part != Part::Status
+    }
+
     async fn plan(&self, stored: Option<&dyn Object>) -> Result<Plan> {
         let Request { call, objects, .. } = self.request;
         let (kind, is_create) = (&objects.source.kind, matches!(self.proposal, Proposal::Create(_)));
@@ -107,10 +113,11 @@ impl Edit for Write<'_> {
         self.check_identity(shown.metadata_mut(), old.map(Object::metadata))?;
 
         let mut object = objects.absorb(shown, old);
+        let attempt = Attempt::new(call, self.request.name, self.options.dry_run).on(objects, old);
+        attempt.mutate(&mut object).await?;
         if old.is_none() {
             stamp_new(object.metadata_mut(), Time::now());
         }
-        call.attempt(old).mutate(&mut *object).await?;
         kind.fill_defaults(&mut *object);
         let mut faults = allocation::assign(&call.server, &mut *object, old, objects.part).await?;
         if faults.is_empty() {
@@ -122,11 +129,10 @@ impl Edit for Write<'_> {
         if !faults.is_empty() {
             return Err(Error::invalid(kind.resource().group, kind.resource().kind, self.request.name, &faults));
         }
-        call.attempt(old).validate(&*object).await?;
+        attempt.validate(&*object).await?;
         if objects.part == Part::Main {
             kind.warnings(&*object, old).into_iter().for_each(|text| call.warn(text));
         }
-        admission::warning(&*object, old, self.options.dry_run).into_iter().for_each(|text| call.warn(text));
 
         if is_create && stored.is_some() {
             return Err(self.request.subject().already_exists());
@@ -138,7 +144,12 @@ impl Edit for Write<'_> {
 impl Write<'_> {
     async fn run(self, presenter: &Presenter) -> Result<Response> {
         let target = self.request.target(self.options.dry_run);
-        let (outcome, entry) = change(&self.request.call.server, target, &self).await?;
+        let server = &self.request.call.server;
+        let (outcome, entry) = change(server, target, &self).await?;
+        if admission::is_steered_by(entry.kind.resource()) {
+            // The write stands, whatever becomes of the wait.
+            _ = server.cache.reach(entry.revision).await;
+        }
         Ok(presenter.reply(if outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK }, &entry))
     }
 

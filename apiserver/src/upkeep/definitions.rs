@@ -57,7 +57,7 @@ async fn clean_up_one(server: &Server, definition: &Definition) -> Result<()> {
             stream::iter(staying.collect::<Vec<_>>()).map(Ok).try_for_each_concurrent(AT_ONCE, |entry| async move {
                 let (namespace, name, options) = (&*entry.namespace, &*entry.name, &DeleteOptions::default());
                 let target = Target { source, namespace, name, dry_run: false, fence: None };
-                match change(server, target, &Delete { call: None, kind: &*source.kind, name, options }).await {
+                match change(server, target, &Delete { attempt: None, kind: &*source.kind, name, options }).await {
                     Err(error) if error.code() != 404 => Err(error),
                     _ => Ok(()),
                 }

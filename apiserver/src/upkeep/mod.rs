@@ -11,22 +11,30 @@ use std::time::Duration;
 use futures::future::select_all;
 use keelson_api::apiextensions::CustomResourceDefinition;
 use keelson_api::apiregistration::APIService;
-use keelson_api::core::Service;
+use keelson_api::core::{ConfigMap, Service};
 use keelson_api::discovery::EndpointSlice;
+use keelson_api::flowcontrol::{FlowSchema, PriorityLevelConfiguration as Level};
 use keelson_api::networking::ServiceCIDR;
 use tokio::time::{sleep, timeout};
 
 use crate::cache::Shelf;
+use crate::fairness;
 use crate::server::Server;
 use crate::status::Result;
 
 const PAUSE: Duration = Duration::from_secs(1);
 const SELDOM: Duration = Duration::from_secs(60);
+const RARELY: Duration = Duration::from_hours(1);
 const PROBE_EVERY: Duration = Duration::from_secs(10);
 const LEAVE_LIMIT: Duration = Duration::from_secs(1);
 
 /// What must be there before the first request.
 pub async fn prepare(server: &Server) -> Result<()> {
+    fairness::keep(server).await?;
+    keep_first_objects(server).await
+}
+
+async fn keep_first_objects(server: &Server) -> Result<()> {
     presence::keep_service(server).await?;
     aggregation::publish_authentication(server).await
 }
@@ -43,7 +51,16 @@ pub async fn run(server: &Server) {
             keep("probe aggregated APIs", [apis, services, cache.of::<EndpointSlice>()], PROBE_EVERY, || {
                 aggregation::probe(server)
             }),
-            keep("keep the first objects", [services, cache.of::<ServiceCIDR>()], SELDOM, || prepare(server)),
+            keep("keep the first objects", [services, cache.of::<ServiceCIDR>()], SELDOM, || keep_first_objects(
+                server
+            )),
+            keep("keep flow control's objects", [cache.of::<FlowSchema>(), cache.of::<Level>()], RARELY, || {
+                fairness::keep(server)
+            }),
+            keep("end revoked streams", [cache.of::<ConfigMap>()], RARELY, || async {
+                server.authenticator.sessions.end_revoked(cache);
+                Ok(())
+            }),
             keep("announce this server", [], presence::RENEW_EVERY, || presence::announce(server)),
             keep("repair addresses", [], SELDOM, || addresses::repair(server)),
         )

@@ -1,5 +1,6 @@
 //! A file for each verb.
 
+pub mod certificate;
 pub mod chaos;
 pub mod down;
 pub mod exec;
@@ -10,6 +11,7 @@ pub mod node;
 pub mod pids;
 pub mod power;
 pub mod progress;
+pub mod secrets;
 mod startup;
 pub mod status;
 pub mod store;

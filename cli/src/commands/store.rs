@@ -11,6 +11,7 @@ use crate::commands::progress::{say, step};
 use crate::commands::startup::Startup;
 use crate::fault::Ledger;
 use crate::lab::inspect::Inspector;
+use crate::lab::keyring::{KEYRING, Keyring};
 use crate::lab::layout::Host;
 use crate::lab::programs::{Program, Role, initial_cluster};
 use crate::lab::{AnyChoice, Lab, network};
@@ -80,8 +81,11 @@ pub fn run(Args { lab, verb }: Args) -> Result<()> {
         lab.lock()
     };
     let report = match verb {
-        Verb::Backup { file } => backup(lab, &file)?,
-        Verb::Restore { file } => changing().and_then(|_lock| restore(lab, &std::path::absolute(file)?))?,
+        Verb::Backup { file } => format!("{}\n{}", backup(lab, &file)?, save_keys(lab, &file)?),
+        Verb::Restore { file } => changing().and_then(|_lock| {
+            take_keys(lab, &file)?;
+            restore(lab, &std::path::absolute(file)?)
+        })?,
         Verb::Recover { survivor } => changing().and_then(|_lock| recover(lab, lab.layout.shape.store(&survivor)?))?,
         Verb::Replace { member } => changing().and_then(|_lock| replace(lab, lab.layout.shape.store(&member)?))?,
         Verb::Import(etcd) => {
@@ -91,7 +95,8 @@ pub fn run(Args { lab, verb }: Args) -> Result<()> {
         }
         Verb::Export(etcd) => {
             let (file, _folder) = scratch()?;
-            backup(lab, &file).and_then(|_| etcd.copy("export", &file))?
+            let copied = backup(lab, &file).and_then(|_| etcd.copy("export", &file))?;
+            format!("{}\nSecrets stay encrypted. An API server opens them with the lab's {KEYRING}.", copied.trim_end())
         }
     };
     super::print(&format!("{}\n", report.trim_end()))
@@ -122,7 +127,31 @@ fn backup(lab: &Lab, path: &Path) -> Result<String> {
     let draft = NamedTempFile::new_in(folder).with_context(cannot_write)?;
     let length = inspector.save_backup(host, draft.as_file())?;
     draft.persist_noclobber(path).with_context(cannot_write)?;
-    Ok(format!("Saved {length} bytes from {host} to {}. The file holds every Secret.", path.display()))
+    Ok(format!("Saved {length} bytes from {host} to {}.", path.display()))
+}
+
+fn keys_of(backup: &Path) -> PathBuf {
+    backup.with_added_extension("keys")
+}
+
+/// After the backup, so that they include every key that it was written with.
+fn save_keys(lab: &Lab, backup: &Path) -> Result<String> {
+    system::write_private(&keys_of(backup), lab.keyring()?.text()?)?;
+    Ok(format!("{} opens its Secrets, and another lab needs both. Keep the two apart.", keys_of(backup).display()))
+}
+
+fn take_keys(lab: &Lab, backup: &Path) -> Result<()> {
+    if backup.exists() && !keys_of(backup).exists() {
+        say(&format!(
+            "There is no {}. Secrets that another lab has encrypted will not open.",
+            keys_of(backup).display()
+        ));
+    } else if backup.exists() {
+        let mut keyring = lab.keyring()?;
+        keyring.read_with_all_of(Keyring::open(&keys_of(backup))?);
+        lab.save_keyring(&keyring)?;
+    }
+    Ok(())
 }
 
 fn restore(lab: &Lab, file: &Path) -> Result<String> {

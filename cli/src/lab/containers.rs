@@ -16,6 +16,8 @@ use crate::system::tools;
 pub const NODE_NUMBER: &str = "/keelson-node";
 /// In a node's container: `PROGRAM.pid` for each program, and `PROGRAM.hold` while one is to stay down.
 pub const NODE_STATE: &str = "/run/keelson";
+/// In the container that makes the keys, and in no other: all of them, the authorities' too.
+pub const ORIGINALS: &str = "/keys/all";
 const STORE_DATA: &str = "/var/lib/keelson/store";
 
 /// The lab's name is the compose project's.
@@ -76,6 +78,28 @@ impl Docker<'_> {
             docker(&["exec", self.container(program)?, "sh", "-c", script, &stem])?;
         }
         Ok(())
+    }
+
+    /// Runs a script with the volumes of the container that makes the keys, and one of its files as `$0`.
+    fn among_keys(&self, script: &str, file: &str, input: &str) -> Result<String> {
+        let (keys, image) = (self.keys()?, self.inspect(Program::BALANCER, ".Image")?);
+        let run = ["run", "--rm", "-i", "--user=0", "--network=none", "--volumes-from", keys, &image];
+        let script = ["sh", "-c", script, &format!("{ORIGINALS}/{file}")];
+        tools::run_with_input("docker", &[&run[..], &script].concat(), input.as_bytes())
+    }
+
+    fn keys(&self) -> Result<&str> {
+        Ok(self.0.containers.get("keys").context("the container `keys` is gone; run `docker compose up`")?)
+    }
+
+    pub fn read_original(&self, file: &str) -> Result<String> {
+        self.among_keys(r#"cat "$0""#, file, "")
+    }
+
+    /// Deals it out to the containers that need it, too.
+    pub fn replace_original(&self, file: &str, content: &str) -> Result<()> {
+        self.among_keys(r#"umask 077 && cat >"$0.new" && sync "$0.new" && mv "$0.new" "$0""#, file, content)?;
+        docker(&["start", "--attach", self.keys()?]).map(drop)
     }
 
     /// Runs a command from the lab's image in a container of its own, so that no component needs more rights.

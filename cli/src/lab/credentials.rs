@@ -7,6 +7,7 @@ use base64::Engine;
 use keelson_pki::{Authority, Issued, Pem, Subject};
 
 use crate::lab::Lab;
+use crate::lab::keyring::{KEYRING, Keyring};
 use crate::lab::layout::Host;
 use crate::lab::programs::Role;
 use crate::system::write_private;
@@ -62,6 +63,9 @@ pub fn create(lab: &Lab) -> Result<()> {
 pub fn complete(lab: &Lab) -> Result<()> {
     if !exists(lab.key(FRONT_PROXY_CLIENT))? {
         save(lab, FRONT_PROXY_CLIENT, &authority(lab, FRONT_PROXY_CA)?.issue(&Subject::client(FRONT_PROXY_CLIENT))?)?;
+    }
+    if !exists(lab.path(KEYRING))? {
+        write_private(lab.path(KEYRING).as_ref(), Keyring::generate().text()?)?;
     }
     if !exists(lab.kubeconfig(PROXY_USER))? {
         let authority = cluster_authority(lab)?;

@@ -6,6 +6,7 @@ pub mod credentials;
 pub mod engine;
 pub mod images;
 pub mod inspect;
+pub mod keyring;
 pub mod layout;
 pub mod network;
 pub mod node;

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT, PROXY_USER};
+use crate::lab::keyring::KEYRING;
 use crate::lab::layout::{
     API_PORT, Host, Layout, Network, POD_RANGE, SERVICE_RANGE, STORE_PEER_PORT, STORE_PORT, Shape,
 };
@@ -178,8 +179,7 @@ impl Program {
             Role::ApiServer => self.api_server(lab),
             Role::Scheduler => [self.serving(lab, &self.name()), client(lab, "scheduler")].concat(),
             Role::ControllerManager => {
-                let own = vec![("cluster-cidr", POD_RANGE.into()), ("root-ca-file", lab.certificate("ca"))];
-                [self.serving(lab, &self.name()), client(lab, "controller-manager"), own].concat()
+                [self.serving(lab, &self.name()), client(lab, "controller-manager"), controllers(lab)].concat()
             }
             Role::NodeAgent => [self.serving(lab, &host), client(lab, &host), self.agent(lab)].concat(),
         };
@@ -242,6 +242,9 @@ impl Program {
             ("requestheader-allowed-names", FRONT_PROXY_CLIENT.into()),
             ("proxy-client-cert-file", lab.certificate(FRONT_PROXY_CLIENT)),
             ("proxy-client-key-file", lab.key(FRONT_PROXY_CLIENT)),
+            ("encryption-provider-config", lab.path(KEYRING)),
+            ("encryption-provider-config-automatic-reload", "true".into()),
+            ("enable-bootstrap-token-auth", "true".into()),
         ];
         [self.serving(lab, &self.name()), own].concat()
     }
@@ -265,6 +268,16 @@ impl Program {
 pub fn initial_cluster(layout: &Layout) -> String {
     let members = layout.shape.store_hosts().map(|host| format!("{host}={}", layout.url(host, STORE_PEER_PORT)));
     members.collect::<Vec<_>>().join(",")
+}
+
+/// Upstream's takes these too.
+pub(super) fn controllers(lab: &Lab) -> Flags {
+    vec![
+        ("cluster-cidr", POD_RANGE.into()),
+        ("root-ca-file", lab.certificate("ca")),
+        ("cluster-signing-cert-file", lab.certificate("ca")),
+        ("cluster-signing-key-file", lab.key("ca")),
+    ]
 }
 
 fn client(lab: &Lab, user: &str) -> Flags {

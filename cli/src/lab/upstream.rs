@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::lab::credentials::{FRONT_PROXY_CA, PROXY_USER, TOKEN_VERIFIER};
 use crate::lab::layout::{Host, Network, POD_RANGE, SERVICE_RANGE, STORE_PEER_PORT, STORE_PORT, Shape};
 use crate::lab::programs::{COMPONENTS, Flags, Program, Role};
-use crate::lab::{Lab, node};
+use crate::lab::{Lab, node, programs};
 
 impl Role {
     pub fn upstream_executable(self) -> Option<&'static str> {
@@ -65,7 +65,9 @@ pub(super) fn flags(program: Program, lab: &Lab) -> Flags {
         Role::Store => [program.member(lab), etcd(program, lab)].concat(),
         Role::ApiServer => [program.api_server(lab), api_server(lab)].concat(),
         Role::Scheduler => elected(program, lab, "scheduler"),
-        Role::ControllerManager => [elected(program, lab, "controller-manager"), controllers(lab, host)].concat(),
+        Role::ControllerManager => {
+            [elected(program, lab, "controller-manager"), programs::controllers(lab), controllers(lab, host)].concat()
+        }
         Role::NodeAgent => vec![
             ("config", kubelet_config(lab, host).display().to_string()),
             ("kubeconfig", lab.kubeconfig(&host.to_string())),
@@ -127,11 +129,7 @@ fn controllers(lab: &Lab, host: Host) -> Flags {
     vec![
         ("use-service-account-credentials", "true".into()),
         ("service-account-private-key-file", lab.key("service-accounts")),
-        ("root-ca-file", lab.certificate("ca")),
-        ("cluster-signing-cert-file", lab.certificate("ca")),
-        ("cluster-signing-key-file", lab.key("ca")),
         ("allocate-node-cidrs", "true".into()),
-        ("cluster-cidr", POD_RANGE.into()),
         ("service-cluster-ip-range", SERVICE_RANGE.into()),
         // It makes this folder, by default under /usr.
         ("flex-volume-plugin-dir", lab.data_folder(host).join("flexvolume").display().to_string()),

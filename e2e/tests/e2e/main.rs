@@ -15,6 +15,7 @@ mod outside;
 mod rest;
 mod rollouts;
 mod scheduling;
+mod security;
 mod services;
 mod store;
 mod traces;

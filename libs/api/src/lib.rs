@@ -6,6 +6,7 @@
 //! How a table's type looks in Rust: `*Struct` is `Option<Box<_>>`, any other `*T` and every time is `Option<_>`, and
 //! the fields of an inline struct stand in its parent. `apiVersion` and `kind` are not fields: the codecs add them.
 
+pub mod credential;
 pub mod cron;
 pub mod fence;
 mod generated;
@@ -17,6 +18,7 @@ pub mod names;
 pub mod placement;
 pub mod pod;
 pub mod protobuf;
+pub mod quota;
 pub mod reflect;
 mod scalar;
 pub mod schema;

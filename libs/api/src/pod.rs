@@ -166,7 +166,7 @@ impl PodSpec {
     }
 }
 
-fn add(total: &mut Resources, more: &Resources) {
+pub fn add(total: &mut Resources, more: &Resources) {
     for (name, amount) in more {
         *total.entry(name.clone()).or_default() += *amount;
     }

@@ -207,10 +207,9 @@ impl Transport {
             .await?;
         let (url, current) = (server.to_string(), self.turn.clone());
         tokio::spawn(async move {
-            let ended = connection.await;
-            // A connection ends when its server goes, or when we have moved on, and then this changes nothing.
-            current.fetch_max(turn + 1, Relaxed);
-            if let Err(error) = ended {
+            // A server that closes in good order may only have found the connection idle.
+            if let Err(error) = connection.await {
+                current.fetch_max(turn + 1, Relaxed);
                 tracing::debug!(server = url, error = with_causes(&error), "lost a connection");
             }
         });

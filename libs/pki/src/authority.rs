@@ -11,7 +11,7 @@ use crate::{Error, Pem};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// Certificates start this early, so that a machine whose clock lags accepts them at once.
-const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 
 /// A self-signed certificate authority, valid for ten years.
 pub struct Authority {

@@ -2,9 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use ring::digest::{SHA256, digest};
 use rustls::CertificateError;
 use rustls::pki_types::CertificateDer;
 use x509_parser::x509::AttributeTypeAndValue;
+
+use crate::{Error, Pem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -14,9 +17,18 @@ pub struct Identity {
     pub groups: Vec<String>,
     /// A connection can outlive this, so it is checked for each request.
     pub expires: SystemTime,
+    /// The SHA-256 of the certificate, in hex.
+    pub fingerprint: String,
+    /// The SHA-256 of its public key, in hex. A holder can alter a signature, and so the fingerprint, but not this.
+    pub key_digest: String,
 }
 
 impl Identity {
+    /// What the first certificate in `pem` claims. Nothing is verified.
+    pub fn claimed_in(pem: &Pem) -> Result<Self, Error> {
+        Self::of(&pem.certificates()?[0]).map_err(|_| pem.invalid("holds a damaged certificate"))
+    }
+
     pub(crate) fn of(certificate: &CertificateDer<'_>) -> Result<Self, CertificateError> {
         let (_, parsed) = x509_parser::parse_x509_certificate(certificate).or(Err(CertificateError::BadEncoding))?;
         let text = |value: &AttributeTypeAndValue<'_>| {
@@ -27,6 +39,8 @@ impl Identity {
             name: parsed.subject().iter_common_name().last().map(text).transpose()?.unwrap_or_default(),
             groups: parsed.subject().iter_organization().map(text).collect::<Result<_, _>>()?,
             expires: SystemTime::UNIX_EPOCH + Duration::from_secs(not_after),
+            fingerprint: hex::encode(digest(&SHA256, certificate)),
+            key_digest: hex::encode(digest(&SHA256, parsed.public_key().raw)),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Certificates and TLS configuration.
 //!
-//! [`Authority`] issues certificates, [`ServerTls`] and [`client_config`] turn PEM into rustls settings, and
+//! [`Authority`] issues certificates, [`Signer`] answers requests for them, [`ServerTls`] and [`client_config`] turn PEM into rustls settings, and
 //! [`Identity`] is what a verified client certificate says about its holder.
 //!
 //! Invariants:
@@ -14,6 +14,7 @@ mod identity;
 mod pem;
 mod reload;
 mod server;
+mod signer;
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
@@ -24,7 +25,9 @@ pub use authority::{Authority, Issued, Subject, generate_key};
 pub use client::{Protocol, client_config, public_client_config, unverified_client_config};
 pub use identity::Identity;
 pub use pem::{KeyPair, Pem};
-pub use server::{ClientAuth, ServerTls};
+pub use reload::Reloading;
+pub use server::{ClientAuth, ClientAuthority, ServerTls};
+pub use signer::{Purposes, Signer, SigningRequest};
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and builds anywhere")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
@@ -42,6 +45,8 @@ pub enum Error {
     Content { origin: String, problem: String },
     #[error("cannot make a certificate: {0}")]
     Issue(rcgen::Error),
+    #[error("the request {0}")]
+    Request(&'static str),
     #[error(transparent)]
     Tls(#[from] rustls::Error),
 }

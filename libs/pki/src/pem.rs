@@ -38,7 +38,7 @@ impl Pem {
         Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec())
     }
 
-    pub(crate) fn invalid(&self, problem: impl Display) -> Error {
+    pub fn invalid(&self, problem: impl Display) -> Error {
         Error::Content { origin: format!("{self:?}"), problem: problem.to_string() }
     }
 

@@ -8,8 +8,8 @@ use arc_swap::ArcSwap;
 
 use crate::{Error, Pem};
 
-/// Looks at the files on each use. That is once a handshake, beside which a `stat` costs nothing.
-pub(crate) struct Reloading<T> {
+/// Looks at the files on each use, so it is for work beside which a `stat` costs nothing, such as a handshake.
+pub struct Reloading<T> {
     sources: Vec<Pem>,
     load: Box<dyn Fn() -> Result<T, Error> + Send + Sync>,
     last: ArcSwap<(Vec<Stamp>, Arc<T>)>,
@@ -31,7 +31,7 @@ impl<T> Reloading<T> {
             return value.clone();
         }
         let value = (self.load)().map(Arc::new).unwrap_or_else(|error| {
-            tracing::warn!(%error, "keeping the previous certificates");
+            tracing::warn!(%error, "keeping what the file held before");
             value.clone()
         });
         self.last.store(Arc::new((stamps, value.clone())));

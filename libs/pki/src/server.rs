@@ -31,17 +31,34 @@ pub struct ServerTls {
 #[derive(Debug)]
 struct Clients {
     auth: ClientAuth,
-    verifier: Reloading<Arc<dyn ClientCertVerifier>>,
+    authority: ClientAuthority,
+}
+
+/// Those whose client certificates are believed.
+#[derive(Debug)]
+pub struct ClientAuthority(Reloading<Arc<dyn ClientCertVerifier>>);
+
+impl ClientAuthority {
+    pub fn new(authorities: Pem) -> Result<Self, Error> {
+        let verifier = Reloading::new(vec![authorities.clone()], move || {
+            WebPkiClientVerifier::builder_with_provider(authorities.roots()?.into(), PROVIDER.clone())
+                .build()
+                .map_err(|error| authorities.invalid(error))
+        });
+        verifier.map(Self)
+    }
+
+    /// Verifies the chain that a client showed in a finished handshake, which proved that it holds the key.
+    pub fn identify(&self, chain: &[CertificateDer<'_>]) -> Result<Identity, rustls::Error> {
+        let (leaf, intermediates) = chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
+        self.0.current().verify_client_cert(leaf, intermediates, UnixTime::now())?;
+        Ok(Identity::of(leaf)?)
+    }
 }
 
 impl ServerTls {
     pub fn new(credential: KeyPair, client_authorities: Pem, auth: ClientAuth) -> Result<Self, Error> {
-        let verifier = Reloading::new(vec![client_authorities.clone()], move || {
-            WebPkiClientVerifier::builder_with_provider(client_authorities.roots()?.into(), PROVIDER.clone())
-                .build()
-                .map_err(|error| client_authorities.invalid(error))
-        })?;
-        let clients = Arc::new(Clients { auth, verifier });
+        let clients = Arc::new(Clients { auth, authority: ClientAuthority::new(client_authorities)? });
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients.clone())
@@ -57,11 +74,8 @@ impl ServerTls {
         self.config.clone()
     }
 
-    /// Verifies the chain that a client showed in a finished handshake, which proved that it holds the key.
     pub fn identify(&self, chain: &[CertificateDer<'_>]) -> Result<Identity, rustls::Error> {
-        let (leaf, intermediates) = chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
-        self.clients.verifier.current().verify_client_cert(leaf, intermediates, UnixTime::now())?;
-        Ok(Identity::of(leaf)?)
+        self.clients.authority.identify(chain)
     }
 }
 
@@ -88,7 +102,7 @@ impl ClientCertVerifier for Clients {
         now: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
         match self.auth {
-            ClientAuth::Required => self.verifier.current().verify_client_cert(leaf, intermediates, now),
+            ClientAuth::Required => self.authority.0.current().verify_client_cert(leaf, intermediates, now),
             // The chain grants nothing until `ServerTls::identify` has verified it.
             ClientAuth::Optional => Ok(ClientCertVerified::assertion()),
         }

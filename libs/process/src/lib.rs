@@ -28,6 +28,7 @@
 //! - Every request that a [`Listener`] hands on has a [`Peer`] among its extensions, and continues its caller's trace.
 //! - A process ends soon after SIGTERM, whatever its tasks do.
 
+mod activity;
 mod connector;
 mod listener;
 mod peer;

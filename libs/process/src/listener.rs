@@ -20,10 +20,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::{BoxError, Service, ServiceExt};
 
+use crate::activity::Activity;
 use crate::{Credential, Peer, trace};
 
 /// Further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 16_384;
+/// So many may be without a good certificate, which leaves room for the cluster's own programs. More are closed.
+const MAX_STRANGERS: usize = MAX_CONNECTIONS * 3 / 4;
+/// Such a connection is closed once it has had no request for at least this long.
+const IDLE_LIMIT: Duration = Duration::from_secs(90);
 /// For each HTTP/2 connection. Further requests wait in the client, or make it open another.
 const MAX_STREAMS: u32 = 1_000;
 /// A request with more is answered with 431. Tokens that list many groups need room.
@@ -93,11 +98,14 @@ impl Listener {
         let Self { socket, address, tls } = self;
         tracing::info!(%address, "listening");
         let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
         let next = async || (room.clone().acquire_owned().await, socket.accept().await);
         while let Some((permit, accepted)) = shutdown.run_until_cancelled(next()).await {
             match accepted {
                 Ok((stream, client)) => {
-                    let connection = serve_connection(stream, client, tls.clone(), service.clone(), shutdown.clone());
+                    let (tls, strangers) = (tls.clone(), strangers.clone());
+                    let connection =
+                        serve_connection(stream, client, tls, strangers, service.clone(), shutdown.clone());
                     connections.spawn(async move {
                         if let Err(error) = connection.await {
                             tracing::debug!(%client, %error, "connection failed");
@@ -121,6 +129,7 @@ async fn serve_connection<S, B>(
     stream: TcpStream,
     address: SocketAddr,
     tls: ServerTls,
+    strangers: Arc<Semaphore>,
     service: S,
     shutdown: CancellationToken,
 ) -> Result<(), BoxError>
@@ -143,11 +152,21 @@ where
             Credential::Rejected
         }
     };
-    let peer = Peer { address, credential };
+    let peer = Peer { address, credential, chain: session.peer_certificates().unwrap_or_default().into() };
+    let stranger = peer.identity().is_none().then(|| strangers.try_acquire()).transpose()?;
+    let activity = Activity::default();
+    let end = async {
+        match stranger {
+            Some(_) => _ = shutdown.run_until_cancelled(activity.ceased(IDLE_LIMIT)).await,
+            None => shutdown.cancelled().await,
+        }
+    };
+    let activity = activity.clone();
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.as_of(SystemTime::now()));
-        let caller = trace::caller(request.headers());
-        opentelemetry::context::FutureExt::with_context(service.clone().oneshot(request), caller)
+        let (caller, busy) = (trace::caller(request.headers()), activity.begin());
+        let answer = opentelemetry::context::FutureExt::with_context(service.clone().oneshot(request), caller);
+        async move { answer.await.map(|response| response.map(|body| busy.lasting_for(body))) }
     });
 
     if session.alpn_protocol() == Some(Protocol::Http2.alpn()) {
@@ -158,7 +177,7 @@ where
             .keep_alive_interval(QUIET_LIMIT)
             .keep_alive_timeout(QUIET_LIMIT)
             .serve_connection(TokioIo::new(stream), service);
-        drive(connection, |connection| connection.graceful_shutdown(), shutdown).await
+        drive(connection, |connection| connection.graceful_shutdown(), end).await
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -166,18 +185,19 @@ where
             .header_read_timeout(QUIET_LIMIT)
             .serve_connection(TokioIo::new(stream), service)
             .with_upgrades();
-        drive(connection, |connection| connection.graceful_shutdown(), shutdown).await
+        drive(connection, |connection| connection.graceful_shutdown(), end).await
     }
 }
 
 async fn drive<C: Future<Output = hyper::Result<()>>>(
     connection: C,
     wind_down: impl FnOnce(Pin<&mut C>),
-    shutdown: CancellationToken,
+    end: impl Future<Output = ()>,
 ) -> Result<(), BoxError> {
     let mut connection = pin!(connection);
-    if let Some(outcome) = shutdown.run_until_cancelled(connection.as_mut()).await {
-        return Ok(outcome?);
+    tokio::select! {
+        outcome = connection.as_mut() => return Ok(outcome?),
+        () = end => {}
     }
     wind_down(connection.as_mut());
     Ok(timeout(DRAIN_LIMIT, connection).await??)

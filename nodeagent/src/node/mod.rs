@@ -19,7 +19,7 @@ use status::Report;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::agent::{Agent, RETRY, pause, persist, Set};
+use crate::agent::{Agent, RETRY, Set, pause, persist};
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 const CHECK_PERIOD: Duration = Duration::from_secs(10);

@@ -20,7 +20,7 @@ use super::admission::{self, Room};
 use super::resize;
 use super::situation::Problem;
 use super::worker::{self, Inputs};
-use crate::agent::{Agent, blocking, persist, Set};
+use crate::agent::{Agent, Set, blocking, persist};
 use crate::config::resources::millicores;
 use crate::runtime::changes;
 use crate::static_pods::{is_static, is_static_uid, mirror};

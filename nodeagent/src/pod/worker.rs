@@ -24,7 +24,7 @@ use super::report::{self, Report};
 use super::situation::{Memory, Problem, Setback, Situation, Stage, Subject, container_named};
 use super::status::{self, Host, PULL_ERROR_SHOWN};
 use super::{backoff, termination};
-use crate::agent::{Agent, pause, Set};
+use crate::agent::{Agent, Set, pause};
 use crate::roster::{Eviction, Resident};
 use crate::runtime::{Observed, State};
 use crate::sources::{PodSources, Source};

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use self::threshold::Signal;
 pub use self::threshold::Threshold;
 pub use self::victim::is_critical;
-use crate::agent::{Agent, persist, Set};
+use crate::agent::{Agent, Set, persist};
 use crate::roster::{Eviction, Resident};
 use crate::usage::{Depth, measure};
 

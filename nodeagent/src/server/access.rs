@@ -12,6 +12,7 @@ use http::header::AUTHORIZATION;
 use keelson_api::Resource;
 use keelson_api::authentication::{TokenReview, TokenReviewSpec, UserInfo};
 use keelson_api::authorization::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use keelson_api::credential::KEY_DIGEST;
 use keelson_process::Peer;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -26,7 +27,7 @@ const MAX_REMEMBERED: usize = 256;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Credential {
-    Certificate { user: String, groups: Vec<String> },
+    Certificate { user: String, groups: Vec<String>, key_digest: String },
     Token(String),
 }
 
@@ -55,7 +56,11 @@ pub async fn check(
     next: Next,
 ) -> Result<Response, Refusal> {
     let identity = peer.identity().filter(|identity| !identity.name.is_empty());
-    let certified = identity.map(|it| Credential::Certificate { user: it.name.clone(), groups: it.groups.clone() });
+    let certified = identity.map(|it| Credential::Certificate {
+        user: it.name.clone(),
+        groups: it.groups.clone(),
+        key_digest: it.key_digest.clone(),
+    });
     let bearer = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token = bearer.filter(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty());
     let credential = certified.or(token.map(|(_, token)| Credential::Token(token.to_owned())));
@@ -85,9 +90,11 @@ impl Gate {
 
     async fn authenticate(&self, credential: Credential) -> Result<UserInfo, Refusal> {
         match credential {
-            Credential::Certificate { user, mut groups } => {
+            Credential::Certificate { user, mut groups, key_digest } => {
                 groups.push("system:authenticated".to_owned());
-                Ok(UserInfo { username: user, groups, ..UserInfo::default() })
+                // The API server knows which keys have been revoked.
+                let extra = [(KEY_DIGEST.to_owned(), vec![key_digest])].into();
+                Ok(UserInfo { username: user, groups, extra, ..UserInfo::default() })
             }
             Credential::Token(token) => {
                 let spec = TokenReviewSpec { token, ..TokenReviewSpec::default() };

@@ -87,6 +87,6 @@ async fn proxy(url: String, mut request: Request) -> Result<Response> {
     let mut onward = Request::builder().method(request.method()).uri(url.path()).body(Body::empty())?;
     *onward.headers_mut() = request.headers().clone();
     let mut response = sender.send_request(onward).await?;
-    keelson_process::join_if_upgraded(hyper::upgrade::on(&mut request), &mut response);
+    keelson_process::join_if_upgraded(hyper::upgrade::on(&mut request), &mut response, Default::default());
     Ok(response.map(Body::new))
 }

@@ -15,7 +15,7 @@ use keelson_api::core::Pod;
 use keelson_client::Key;
 use tokio::time::sleep;
 
-use crate::agent::{Agent, persist, Set};
+use crate::agent::{Agent, Set, persist};
 
 const SOURCE: &str = "kubernetes.io/config.source";
 const CHECK_PERIOD: Duration = Duration::from_secs(2);

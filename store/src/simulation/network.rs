@@ -108,9 +108,18 @@ async fn serve(
     mut request: http::Request<Body>,
 ) -> Result<http::Response<Body>, Status> {
     let expires = SystemTime::now() + Duration::from_hours(1);
-    let credential =
-        Credential::Verified(Arc::new(Identity { name: "simulation".into(), groups: Vec::new(), expires }));
-    request.extensions_mut().insert(Peer { address: ([127, 0, 0, 1], 1).into(), credential });
+    let credential = Credential::Verified(Arc::new(Identity {
+        name: "simulation".into(),
+        groups: Vec::new(),
+        expires,
+        fingerprint: String::new(),
+        key_digest: String::new(),
+    }));
+    request.extensions_mut().insert(Peer {
+        address: ([127, 0, 0, 1], 1).into(),
+        credential,
+        chain: Default::default(),
+    });
     tokio::select! {
         biased;
         () = life.cancelled() => Err(broken()),

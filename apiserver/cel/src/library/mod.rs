@@ -19,6 +19,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::LazyLock;
 
+pub use authorization::Authorizer;
 pub use formats::Format;
 pub use quantities::Amount;
 pub use urls::Url;

@@ -54,20 +54,17 @@ impl Strategy for Namespaces {
 
     fn validate(namespace: &Namespace, at: At<'_>) {
         for (key, value) in &namespace.metadata.labels {
-            let is_valid = match key.strip_prefix("pod-security.kubernetes.io/") {
-                Some("enforce" | "audit" | "warn") => {
-                    ["privileged", "baseline", "restricted"].contains(&value.as_str())
+            let is_level = ["privileged", "baseline", "restricted"].contains(&value.as_str());
+            let is_version =
+                value == "latest" || value.strip_prefix("v1.").is_some_and(|minor| minor.parse::<u32>().is_ok());
+            let fault = match key.strip_prefix("pod-security.kubernetes.io/") {
+                Some("enforce" | "audit" | "warn") if !is_level => "must be one of privileged, baseline, restricted",
+                Some("enforce-version" | "audit-version" | "warn-version") if !is_version => {
+                    r#"must be "latest" or "v1.x""#
                 }
-                Some("enforce-version" | "audit-version" | "warn-version") => {
-                    value == "latest" || value.strip_prefix("v1.").is_some_and(|minor| minor.parse::<u32>().is_ok())
-                }
-                _ => true,
+                _ => continue,
             };
-            if !is_valid {
-                at.field("metadata.labels")
-                    .key(key)
-                    .invalid(value, "must be a Pod Security level, or `latest` or v1.N for a version");
-            }
+            at.field("metadata.labels").key(key).invalid(value, fault);
         }
         for name in &namespace.spec.finalizers {
             at.field("spec.finalizers").follows(name, names::qualified_name);

@@ -71,7 +71,7 @@ impl Strategy for Policies {
                 at.field(field).required("a policy needs validations or auditAnnotations");
             }
         }
-        let mut known = Variables::of_request().with_params(spec.param_kind.is_some());
+        let mut known = Variables::new(spec.param_kind.is_some());
         known.validate_conditions(&spec.match_conditions, at.field("matchConditions"));
         at.field("variables").each(&spec.variables, |variable, at| known.define(variable, at));
         at.field("validations").each(&spec.validations, |rule, at| validate_rule(rule, &known, at));

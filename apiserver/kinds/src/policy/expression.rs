@@ -3,10 +3,8 @@
 use std::collections::HashSet;
 
 use keelson_api::admissionregistration::{MatchCondition, Variable};
-use keelson_api::apiextensions::JSONSchemaProps;
-use keelson_api::{Message, names};
-use keelson_cel::{Declared, Output, Scope};
-use serde_json::json;
+use keelson_api::names;
+use keelson_cel::{Declared, Output, Program, Scope};
 
 use crate::At;
 
@@ -20,35 +18,30 @@ pub(super) enum Yields {
     Anything,
 }
 
-/// What an expression may speak of.
+/// What an admission rule may speak of.
+pub fn admission_scope(has_params: bool) -> Scope {
+    let names = ["object", "oldObject", "request", "namespaceObject", "authorizer"];
+    let names = names.into_iter().chain(has_params.then_some("params"));
+    names.fold(Scope::default(), |scope, name| scope.with(name, Declared::dynamic()))
+}
+
+/// An [`admission_scope`], and the variables that a policy has defined so far.
 pub(super) struct Variables {
     scope: Scope,
-    /// The schema of `variables`.
-    defined: JSONSchemaProps,
 }
 
 impl Variables {
-    pub fn of_request() -> Self {
-        let names = ["object", "oldObject", "request", "namespaceObject", "authorizer"];
-        let scope = names.into_iter().fold(Scope::default(), |scope, name| scope.with(name, Declared::dynamic()));
-        Self { scope, defined: JSONSchemaProps { r#type: "object".to_owned(), ..Default::default() } }
-    }
-
-    pub fn with_params(self, has_params: bool) -> Self {
-        if has_params { Self { scope: self.scope.with("params", Declared::dynamic()), ..self } } else { self }
+    pub fn new(has_params: bool) -> Self {
+        Self { scope: admission_scope(has_params) }
     }
 
     pub fn define(&mut self, Variable { name, expression }: &Variable, at: At<'_>) {
         at.field("name").present_and_follows(name, identifier);
-        let schema = match self.compile(expression, Yields::Anything, at.field("expression")) {
-            Some(Output::Bool) => json!({"type": "boolean"}),
-            None if expression.trim().is_empty() => return,
-            Some(Output::String) => json!({"type": "string"}),
-            _ => json!({"x-kubernetes-int-or-string": true}),
-        };
-        self.defined.properties.insert(name.clone(), JSONSchemaProps::from_value(&schema).unwrap_or_default());
-        let all = Declared::of(&self.defined, false).unwrap_or_else(Declared::dynamic);
-        self.scope = std::mem::take(&mut self.scope).with("variables", all);
+        // One that does not compile is reported here, and not again wherever it is used.
+        let stand_in = || self.scope.compile("dyn(null)").ok().filter(|_| !expression.trim().is_empty());
+        if let Some(program) = self.compile(expression, Yields::Anything, at.field("expression")).or_else(stand_in) {
+            self.scope = std::mem::take(&mut self.scope).defining(&format!("variables.{name}"), program);
+        }
     }
 
     pub fn validate(&self, expression: &str, yields: Yields, at: At<'_>) {
@@ -67,24 +60,20 @@ impl Variables {
         });
     }
 
-    fn compile(&self, expression: &str, yields: Yields, at: At<'_>) -> Option<Output> {
+    fn compile(&self, expression: &str, yields: Yields, at: At<'_>) -> Option<Program> {
         if !at.present(expression.trim()) {
             return None;
         }
         let refuse = |why: &str| at.invalid(expression, why);
-        let output = self
-            .scope
-            .compile(expression)
-            .map_err(|error| refuse(&format!("compilation failed: {error}")))
-            .ok()?
-            .output();
-        match (yields, output) {
+        let program = self.scope.compile(expression);
+        let program = program.map_err(|error| refuse(&format!("compilation failed: {error}"))).ok()?;
+        match (yields, program.output()) {
             (Yields::Anything, _) | (Yields::Bool, Output::Bool) | (Yields::TextOrNull, Output::Null) => {}
             (Yields::Message | Yields::TextOrNull, Output::String) => {}
             (Yields::Bool, _) => refuse("must evaluate to bool"),
             _ => refuse("must evaluate to string"),
         }
-        Some(output)
+        Some(program)
     }
 }
 

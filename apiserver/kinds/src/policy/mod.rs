@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use crate::{Kind, erase};
 
+pub use expression::admission_scope;
 pub(crate) use expression::identifier;
 pub use signing_request::requested_groups;
 

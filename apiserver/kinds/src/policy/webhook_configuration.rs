@@ -69,7 +69,7 @@ macro_rules! configurations {
                     }
                     at.field("timeoutSeconds").within(hook.timeout_seconds.unwrap_or(0), 1, 30);
                     validate_versions(&hook.admission_review_versions, at.field("admissionReviewVersions"));
-                    Variables::of_request().validate_conditions(&hook.match_conditions, at.field("matchConditions"));
+                    Variables::new(false).validate_conditions(&hook.match_conditions, at.field("matchConditions"));
                 });
             }
 

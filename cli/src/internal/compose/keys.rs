@@ -8,13 +8,12 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::internal::compose::node::NODES;
+use crate::lab::containers::ORIGINALS;
 use crate::lab::credentials::{self, OUTER_KUBECONFIG};
 use crate::lab::layout::{Host, Layout, MAX_NODES, Network, Shape};
 use crate::lab::programs::{Program, Role};
 use crate::lab::{Lab, RECORD};
 
-/// Only this helper's container has it. It holds the authorities' keys.
-const ORIGINALS: &str = "/keys/all";
 /// Written last.
 const COMPLETE: &str = "complete";
 /// Holds each container's volume, under its name.
@@ -69,10 +68,10 @@ fn needs(program: Program) -> Vec<String> {
         Role::Store => format!("{own} store-ca.crt"),
         Role::ApiServer => format!(
             "{own} ca.crt store-ca.crt store-client.crt store-client.key agent-client.crt agent-client.key \
-             service-accounts.key front-proxy-ca.crt front-proxy-client.crt front-proxy-client.key"
+             service-accounts.key front-proxy-ca.crt front-proxy-client.crt front-proxy-client.key encryption.yaml"
         ),
         Role::Scheduler => format!("{own} ca.crt scheduler.kubeconfig"),
-        Role::ControllerManager => format!("{own} ca.crt controller-manager.kubeconfig"),
+        Role::ControllerManager => format!("{own} ca.crt ca.key controller-manager.kubeconfig"),
         Role::NodeAgent => format!("{own} ca.crt {name}.kubeconfig kube-proxy.kubeconfig"),
         _ => "ca.crt".into(),
     };

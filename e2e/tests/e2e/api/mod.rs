@@ -13,7 +13,7 @@ use serde_json::Value;
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 /// kubectl with words that hold no spaces.
-fn kubectl(lab: &Lab, words: &str) -> std::process::Command {
+pub fn kubectl(lab: &Lab, words: &str) -> std::process::Command {
     lab.kubectl(&words.split(' ').collect::<Vec<_>>())
 }
 

@@ -79,7 +79,8 @@ mod tests {
 
     #[test]
     fn a_fenced_leader_grows_patient_with_slow_servers() {
-        let timeout = |failures, last| Timing::FENCED.request_timeout(failures, Duration::from_millis(last)).as_millis();
+        let timeout =
+            |failures, last| Timing::FENCED.request_timeout(failures, Duration::from_millis(last)).as_millis();
         assert_eq!([0, 1, 2, 3, 9].map(|failures| timeout(failures, 5)), [533, 1066, 2133, 2500, 2500]);
         assert_eq!([100, 300, 2000].map(|last| timeout(0, last)), [533, 1200, 2500]);
     }
