@@ -70,3 +70,18 @@ pub fn eventually_is<T: PartialEq<U> + Debug, U: Debug>(expected: U, mut attempt
         value => Err(format!("got {value:?}, not {expected:?}")),
     });
 }
+
+/// A program that runs until this is dropped.
+pub struct Background(std::process::Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.stdout(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}

@@ -11,5 +11,5 @@
 mod command;
 mod lab;
 
-pub use command::{PATIENCE, Run, eventually, eventually_is};
+pub use command::{Background, PATIENCE, Run, eventually, eventually_is};
 pub use lab::{IMAGE, Lab, NEXT_IMAGE, program};

@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use futures::future::try_join_all;
 use tokio::time::timeout;
 
+use crate::framework::Point;
 use crate::{Permit, PodInfo, Profile, Refusal};
 
 /// What the plugins hold for a pod. Dropping it before the pod is bound unreserves, in reverse order.
@@ -23,11 +24,11 @@ impl Reservation {
     pub fn take(profile: &Arc<Profile>, pod: &Arc<PodInfo>, node: &str) -> Result<Self, Refusal> {
         let mut taken =
             Self { profile: profile.clone(), pod: pod.clone(), node: node.to_owned(), held: 0, permits: Vec::new() };
-        for plugin in profile.each() {
+        for plugin in profile.plugins(Point::Reserve) {
             plugin.reserve(pod, node)?;
             taken.held += 1;
         }
-        for plugin in profile.each() {
+        for plugin in profile.plugins(Point::Permit) {
             match plugin.permit(pod, node) {
                 Permit::Approve => {}
                 Permit::Deny(refusal) => return Err(refusal),
@@ -37,18 +38,27 @@ impl Reservation {
         Ok(taken)
     }
 
+    /// Whether a plugin has asked the pod to wait.
+    pub fn waits(&self) -> bool {
+        !self.permits.is_empty()
+    }
+
+    pub async fn permitted(&mut self) -> anyhow::Result<()> {
+        try_join_all(std::mem::take(&mut self.permits).into_iter().map(granted)).await.map(drop)
+    }
+
     /// Runs the rest.
     pub async fn bind(mut self) -> anyhow::Result<()> {
-        try_join_all(std::mem::take(&mut self.permits).into_iter().map(granted)).await?;
+        self.permitted().await?;
         let Self { profile, pod, node, .. } = &self;
-        for plugin in profile.each() {
+        for plugin in profile.plugins(Point::PreBind) {
             if let Some(step) = plugin.pre_bind(pod, node) {
                 step.await?;
             }
         }
-        let binding = profile.each().rev().find_map(|plugin| plugin.bind(pod, node));
+        let binding = profile.plugins(Point::Bind).find_map(|plugin| plugin.bind(pod, node));
         binding.context("no plugin offers to bind the pod")?.await?;
-        profile.each().for_each(|plugin| plugin.post_bind(pod, node));
+        profile.plugins(Point::PostBind).for_each(|plugin| plugin.post_bind(pod, node));
         self.held = 0;
         Ok(())
     }
@@ -56,7 +66,8 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.profile.plugins[..self.held].iter().rev().for_each(|(plugin, _)| plugin.unreserve(&self.pod, &self.node));
+        let holding = self.profile.plugins(Point::Reserve).take(self.held);
+        holding.rev().for_each(|plugin| plugin.unreserve(&self.pod, &self.node));
     }
 }
 

@@ -19,10 +19,12 @@
 //! Invariants:
 //! - The [`Engine`] makes every choice, does no I/O and reads no clock.
 //! - A pod counts against its node from the moment it is placed until it ends, or is known not to have been bound.
-//! - Placing a pod never walks the other pods.
+//! - Placing a pod never walks the other pods, unless it must preempt.
+//! - Reused work gives the node that judging all nodes afresh would.
 
 mod binding;
 mod cluster;
+mod config;
 mod cycle;
 mod engine;
 mod framework;
@@ -30,13 +32,17 @@ mod leader;
 mod metrics;
 pub mod plugins;
 mod program;
-mod queue;
+mod why;
 
 pub use binding::Reservation;
-pub use cluster::{Amounts, Cluster, ClusterEvent, HostPort, NodeInfo, PodInfo};
-pub use cycle::Diagnosis;
+pub use cluster::{
+    Amounts, Background, Budget, Cluster, ClusterChange, ClusterEvent, HostPort, NodeInfo, PodInfo, Standing, Surrounding, fingerprint,
+};
+pub use config::{Configuration, settings};
+pub use cycle::{Diagnosis, Reasons};
 pub use engine::{Decision, Engine};
 pub use framework::{
-    Context, Filter, MAX_SCORE, Permit, Plugin, Profile, QueueSort, Refusal, Score, Step, filter, scale_to_best, score,
+    Context, Filter, MAX_SCORE, Nomination, Obstacle, Permit, Plugin, Profile, QueueSort, Refusal, Reuse, Score, Step, Trial, filter, scale_to_best, score,
 };
 pub use program::main;
+pub use why::{Explanation, Verdict};

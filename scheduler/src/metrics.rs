@@ -12,6 +12,7 @@ pub struct Metrics {
     pub scheduled: Counter,
     pub unschedulable: Counter,
     pub failed: Counter,
+    pub preemptions: Counter,
     pending: [Gauge; 3],
 }
 
@@ -25,7 +26,8 @@ impl Metrics {
             ["scheduled", "unschedulable", "error"].map(|result| attempts.get_or_create(&[("result", result)]).clone());
         let pending =
             ["active", "backoff", "unschedulable"].map(|name| pending.get_or_create(&[("queue", name)]).clone());
-        Self { scheduled, unschedulable, failed, pending }
+        let preemptions = process.register("scheduler_preemption_attempts", "Times that room was made for a pod", Counter::default());
+        Self { scheduled, unschedulable, failed, preemptions, pending }
     }
 
     pub fn set_pending(&self, sizes: [usize; 3]) {

@@ -16,6 +16,7 @@ mod startup;
 pub mod status;
 pub mod store;
 pub mod up;
+pub mod why;
 
 use std::io::{ErrorKind, Write};
 

@@ -1,16 +1,8 @@
 //! The example operator, which is written with kube-rs.
 
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
-use keelson_e2e::{Lab, Run, eventually, eventually_is, program};
-
-struct Operator(Child);
-
-impl Drop for Operator {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
+use keelson_e2e::{Background, Lab, Run, eventually, eventually_is, program};
 
 #[test]
 fn a_crontab_gets_a_cron_job_and_leaves_nothing_behind() {
@@ -18,7 +10,7 @@ fn a_crontab_gets_a_cron_job_and_leaves_nothing_behind() {
     lab.apply(&operator().arg("crd").succeeds());
     lab.kubectl(&["wait", "--for=condition=Established", "crd/crontabs.stable.example.com"]).succeeds();
     let _running =
-        Operator(operator().env("KUBECONFIG", lab.folder().join("kubeconfig")).stdout(Stdio::null()).spawn().unwrap());
+        Background::start(operator().env("KUBECONFIG", lab.folder().join("kubeconfig")));
 
     let tab = |name: &str, when: &str| {
         let spec = format!("{{cronSpec: '{when}', image: task}}");

@@ -173,6 +173,12 @@ impl<K: Object + Message> Api<K> {
         self.call(self.collection(Method::POST, Some(&object.metadata().namespace)).object(object)).await
     }
 
+    /// Gives what [`create`](Self::create) would, and stores nothing.
+    pub async fn rehearse_create(&self, object: &K) -> Result<K> {
+        let request = self.collection(Method::POST, Some(&object.metadata().namespace));
+        self.call(request.query("dryRun", "All").object(object)).await
+    }
+
     pub async fn update(&self, object: &K) -> Result<K> {
         self.call(self.named(Method::PUT, &Key::of(object)).object(object)).await
     }

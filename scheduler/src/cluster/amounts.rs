@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use keelson_api::pod::Resources;
 
 /// Resources as plain numbers, wide enough that no sum of quantities overflows.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Amounts {
     pub milli_cpu: i128,
     pub memory: i128,
@@ -30,6 +30,16 @@ impl From<&Resources> for Amounts {
 impl Amounts {
     pub fn other(&self, name: &str) -> i128 {
         self.other.get(name).copied().unwrap_or(0)
+    }
+
+    /// Of any resource. CPU is in thousandths.
+    pub fn of(&self, name: &str) -> i128 {
+        match name {
+            "cpu" => self.milli_cpu,
+            "memory" => self.memory,
+            "pods" => self.pods,
+            _ => self.other(name),
+        }
     }
 
     /// Adds with a `sign` of 1, and takes away with -1.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::{Operator, Requirement, Selector};
 
+use super::{count_down, count_up};
+
 type Labels = Arc<BTreeMap<String, String>>;
 
-/// It leaves out the pods that are being deleted.
 #[derive(Debug, Default)]
 pub struct Census {
     namespaces: HashMap<String, Groups>,
@@ -24,13 +25,9 @@ struct Groups {
 
 impl Census {
     pub fn add(&mut self, pod: &ObjectMeta, node: &str) {
-        if pod.is_deleting() {
-            return;
-        }
         let Groups { counts, carriers } = self.namespaces.entry(pod.namespace.clone()).or_default();
         if let Some(nodes) = counts.get_mut(&pod.labels) {
-            *nodes.entry(node.to_owned()).or_default() += 1;
-            return;
+            return count_up(nodes, node);
         }
         let labels = Arc::new(pod.labels.clone());
         pod.labels.clone().into_iter().for_each(|label| _ = carriers.entry(label).or_default().insert(labels.clone()));
@@ -39,18 +36,19 @@ impl Census {
 
     /// Undoes an [`add`](Self::add) with the same arguments.
     pub fn remove(&mut self, pod: &ObjectMeta, node: &str) {
-        let Some(groups) = self.namespaces.get_mut(&pod.namespace).filter(|_| !pod.is_deleting()) else { return };
+        let Some(groups) = self.namespaces.get_mut(&pod.namespace) else { return };
         let Some(nodes) = groups.counts.get_mut(&pod.labels) else { return };
-        match nodes.get_mut(node) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = nodes.remove(node),
-        }
+        count_down(nodes, node);
         if nodes.is_empty() {
             groups.dissolve(&pod.labels);
         }
         if groups.counts.is_empty() {
             self.namespaces.remove(&pod.namespace);
         }
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &String> {
+        self.namespaces.keys()
     }
 
     /// Nodes' names with numbers of matching pods. A node comes once for each group that it has.
@@ -89,7 +87,6 @@ impl Groups {
 
 #[cfg(test)]
 mod tests {
-    use keelson_api::Time;
     use rand::rngs::StdRng;
     use rand::{RngExt, SeedableRng};
 
@@ -102,8 +99,7 @@ mod tests {
         for _ in 0..1000 {
             let mut digit = |below: u8| random.random_range(0..below).to_string();
             let labels = ["a", "b"].map(|key| (key.to_owned(), digit(3))).into_iter().filter(|(_, value)| value != "2");
-            let mut pod = ObjectMeta { namespace: digit(2), labels: labels.collect(), ..ObjectMeta::default() };
-            pod.deletion_timestamp = (digit(8) == "0").then(Time::now);
+            let pod = ObjectMeta { namespace: digit(2), labels: labels.collect(), ..ObjectMeta::default() };
             let node = digit(2);
             census.add(&pod, &node);
             pods.push((pod, node));
@@ -113,7 +109,7 @@ mod tests {
             }
             for selector in &selectors {
                 let counted = census.count("0", selector).filter(|(node, _)| *node == "1").map(|(_, count)| count);
-                let there = pods.iter().filter(|(pod, node)| pod.namespace == "0" && node == "1" && !pod.is_deleting());
+                let there = pods.iter().filter(|(pod, node)| pod.namespace == "0" && node == "1");
                 assert_eq!(counted.sum::<usize>(), there.filter(|(pod, _)| selector.matches(&pod.labels)).count());
             }
         }

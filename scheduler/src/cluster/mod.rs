@@ -1,33 +1,31 @@
 //! The scheduler's own view of the nodes, kept up to date one change at a time.
 
 mod amounts;
+mod background;
 mod census;
+mod journal;
+pub(crate) mod node;
 pub(crate) mod pod;
+mod tally;
+mod terms;
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use keelson_api::Selector;
-use keelson_api::core::{Node, Taint};
+use keelson_api::core::Node;
 
 pub use self::amounts::Amounts;
+pub use self::background::{Background, Budget, Surrounding};
 use self::census::Census;
-pub use self::pod::{HostPort, PodInfo};
-
-#[derive(Debug, Default)]
-pub struct NodeInfo {
-    pub name: String,
-    pub labels: BTreeMap<String, String>,
-    pub taints: Vec<Taint>,
-    pub unschedulable: bool,
-    pub allocatable: Amounts,
-    /// The sums over its pods, bound or about to be.
-    pub requested: Amounts,
-    pub presumed: Amounts,
-    pub host_ports: Vec<HostPort>,
-    /// By UID.
-    pub pods: HashMap<String, Arc<PodInfo>>,
-}
+use self::journal::Journal;
+pub use self::node::NodeInfo;
+pub use self::pod::{HostPort, PodInfo, Standing};
+use self::tally::Tallies;
+pub(crate) use self::tally::{Counted, Tally};
+use self::terms::Terms;
+pub(crate) use self::terms::{PodQuery, PodTerm, Wish};
 
 /// A change that may let a waiting pod fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +39,18 @@ pub enum ClusterEvent {
     /// A pod has left its node, or asks for other amounts there.
     RoomFreed,
     PodBound,
-    /// A pod on a node has other labels, or is now being deleted.
+    /// A pod on a node has other labels or is now being deleted, or a namespace's labels or a selector have changed.
     PodRelabelled,
+}
+
+/// An event, and what it was about.
+pub struct ClusterChange<'a> {
+    pub event: ClusterEvent,
+    /// As it is after the change.
+    pub cluster: &'a Cluster,
+    pub node: Option<&'a NodeInfo>,
+    /// The pod as it was, as it is, or both. Empty if the event is not about one pod.
+    pub pods: &'a [&'a PodInfo],
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +61,14 @@ pub struct Cluster {
     absent: HashMap<String, NodeInfo>,
     /// Each pod's node, by the pod's UID.
     placements: HashMap<String, String>,
-    census: Census,
+    /// One for each [`Standing`].
+    censuses: [Census; 3],
+    terms: Terms,
+    /// How many nodes hold each image.
+    images: HashMap<String, usize>,
+    tallies: Tallies,
+    pub(crate) journal: Journal,
+    pub(crate) background: Background,
 }
 
 impl Cluster {
@@ -62,12 +77,25 @@ impl Cluster {
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeInfo> {
-        self.positions.get(name).map(|position| &self.nodes[*position])
+        self.position(name).map(|position| &self.nodes[position])
+    }
+
+    pub fn background(&self) -> &Background {
+        &self.background
     }
 
     /// Where the matching pods are that are not being deleted, and how many. A node may come more than once.
     pub fn count_pods(&self, namespace: &str, selector: &Selector) -> impl Iterator<Item = (&NodeInfo, usize)> {
-        self.census.count(namespace, selector).filter_map(|(node, count)| Some((self.node(node)?, count)))
+        let counts = self.censuses[Standing::Staying as usize].count(namespace, selector);
+        counts.filter_map(|(node, count)| Some((self.node(node)?, count)))
+    }
+
+    pub fn nodes_with_image(&self, name: &str) -> usize {
+        self.images.get(name).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
     }
 
     pub(crate) fn apply_node(&mut self, node: &Node) -> Vec<ClusterEvent> {
@@ -77,7 +105,9 @@ impl Cluster {
             self.positions.insert(name.clone(), self.nodes.len());
             self.nodes.push(NodeInfo { name: name.clone(), ..self.absent.remove(name).unwrap_or_default() });
         }
-        let info = &mut self.nodes[self.positions[name]];
+        let position = self.positions[name];
+        let has_other_images = self.set_images(position, node::images(node));
+        let info = &mut self.nodes[position];
         let changes = [
             (is_new, ClusterEvent::NodeAdded),
             (assign(&mut info.labels, &node.metadata.labels), ClusterEvent::NodeLabels),
@@ -85,67 +115,70 @@ impl Cluster {
             (assign(&mut info.unschedulable, &node.spec.unschedulable), ClusterEvent::NodeTaints),
             (assign(&mut info.allocatable, &Amounts::from(&node.status.allocatable)), ClusterEvent::NodeAllocatable),
         ];
-        events(changes)
+        let events = Vec::from_iter(changes.into_iter().filter_map(|(changed, event)| changed.then_some(event)));
+        if has_other_images || !events.is_empty() {
+            self.journal.note(position, self.nodes.len());
+        }
+        events
     }
 
     pub(crate) fn remove_node(&mut self, name: &str) {
         let Some(position) = self.positions.remove(name) else { return };
+        self.set_images(position, BTreeMap::new());
         let node = self.nodes.swap_remove(position);
         if let Some(moved) = self.nodes.get(position) {
             self.positions.insert(moved.name.clone(), position);
         }
+        [position, self.nodes.len()].into_iter().for_each(|changed| self.journal.note(changed, self.nodes.len()));
         if !node.pods.is_empty() {
             self.absent.insert(node.name.clone(), node);
         }
     }
 
-    /// Counts the pod against `node`, and nowhere else. Says how that differs from how it was counted before.
-    pub(crate) fn place(&mut self, pod: Arc<PodInfo>, node: &str) -> Vec<ClusterEvent> {
-        let new = &pod.pod.metadata;
-        let changes = self.remove_pod(pod.uid()).map(|(was, before)| {
-            let old = &before.pod.metadata;
-            [
-                (was != node || before.requests != pod.requests, ClusterEvent::RoomFreed),
-                (old.labels != new.labels || old.is_deleting() != new.is_deleting(), ClusterEvent::PodRelabelled),
-            ]
-        });
-        self.census.add(new, node);
+    /// Counts the pod against `node`, and nowhere else. Returns where it was before, and as what.
+    pub(crate) fn place(&mut self, pod: Arc<PodInfo>, node: &str) -> Option<(String, Arc<PodInfo>)> {
+        let before = self.remove_pod(pod.uid());
+        self.censuses[pod.standing as usize].add(&pod.pod.metadata, node);
+        pod.terms.iter().for_each(|term| self.terms.add(term, node));
         self.placements.insert(pod.uid().to_owned(), node.to_owned());
-        let node = self.node_mut(node);
-        node.requested.add(&pod.requests, 1);
-        node.presumed.add(&pod.presumed, 1);
-        node.host_ports.extend(pod.host_ports.iter().cloned());
-        node.pods.insert(pod.uid().to_owned(), pod);
-        events(changes.into_iter().flatten())
+        self.node_mut(node).add(pod);
+        before
     }
 
     /// Returns where the pod was, and as what.
     pub(crate) fn remove_pod(&mut self, uid: &str) -> Option<(String, Arc<PodInfo>)> {
         let name = self.placements.remove(uid)?;
         let node = self.node_mut(&name);
-        let pod = node.pods.remove(uid)?;
-        node.requested.add(&pod.requests, -1);
-        node.presumed.add(&pod.presumed, -1);
-        if !pod.host_ports.is_empty() {
-            node.host_ports = node.pods.values().flat_map(|pod| pod.host_ports.iter().cloned()).collect();
-        }
+        let pod = node.remove(uid)?;
         if node.pods.is_empty() {
             self.absent.remove(&name);
         }
-        self.census.remove(&pod.pod.metadata, &name);
+        self.censuses[pod.standing as usize].remove(&pod.pod.metadata, &name);
+        pod.terms.iter().for_each(|term| self.terms.remove(term, &name));
         Some((name, pod))
     }
 
     fn node_mut(&mut self, name: &str) -> &mut NodeInfo {
-        match self.positions.get(name) {
-            Some(position) => &mut self.nodes[*position],
-            None => self.absent.entry(name.to_owned()).or_default(),
+        let Some(position) = self.position(name) else { return self.absent.entry(name.to_owned()).or_default() };
+        self.journal.note(position, self.nodes.len());
+        &mut self.nodes[position]
+    }
+
+    /// Says whether that changed anything.
+    fn set_images(&mut self, position: usize, images: BTreeMap<String, i64>) -> bool {
+        let held = &mut self.nodes[position].images;
+        if *held == images {
+            return false;
         }
+        images.keys().for_each(|name| count_up(&mut self.images, name));
+        std::mem::replace(held, images).keys().for_each(|name| count_down(&mut self.images, name));
+        true
     }
 }
 
-fn events(changes: impl IntoIterator<Item = (bool, ClusterEvent)>) -> Vec<ClusterEvent> {
-    changes.into_iter().filter_map(|(changed, event)| changed.then_some(event)).collect()
+/// Stands for a value where work is reused. Two values that differ share one about once in 2^64 times.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 /// Says whether that changed anything.
@@ -157,8 +190,14 @@ fn assign<T: Clone + PartialEq>(place: &mut T, value: &T) -> bool {
     differs
 }
 
-/// Keeps what [`Cluster::apply_node`] reads.
-pub(crate) fn trim_node(node: &mut Node) {
-    node.status.allocatable = std::mem::take(&mut node.status).allocatable;
-    node.metadata.annotations.clear();
+fn count_up(counts: &mut HashMap<String, usize>, name: &str) {
+    *counts.entry(name.to_owned()).or_default() += 1;
+}
+
+/// Leaves no count at zero.
+fn count_down(counts: &mut HashMap<String, usize>, name: &str) {
+    match counts.get_mut(name) {
+        Some(count @ 2..) => *count -= 1,
+        _ => _ = counts.remove(name),
+    }
 }

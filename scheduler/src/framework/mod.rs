@@ -1,15 +1,22 @@
 //! The extension points, in the order in which a pod meets them.
 
 mod profile;
+mod reuse;
+mod trial;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use anyhow::bail;
 use futures::future::BoxFuture;
+use serde_json::Value;
 
-pub(crate) use self::profile::PluginSet;
 pub use self::profile::{Context, Profile};
-use crate::{Cluster, ClusterEvent, Diagnosis, NodeInfo, PodInfo};
+pub(crate) use self::profile::{Member, PluginSet, Point};
+pub use self::reuse::Reuse;
+pub use self::trial::{Nomination, Trial};
+use crate::{Cluster, ClusterChange, ClusterEvent, Diagnosis, NodeInfo, PodInfo};
 
 pub const MAX_SCORE: i64 = 100;
 
@@ -63,8 +70,35 @@ pub enum Permit {
     },
 }
 
+/// One thing that keeps a pod off a node, as `why` tells it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    /// What is wrong, and by how much.
+    pub detail: String,
+    /// What would mend it, as an instruction.
+    pub remedy: String,
+    /// How large a change that is, from 0 to 1. Giving a rule up altogether is 1.
+    pub size: f64,
+}
+
+impl Obstacle {
+    pub fn new(detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { detail: detail.into(), remedy: remedy.into(), size: 1.0 }
+    }
+}
+
+fn type_name<T: ?Sized>() -> &'static str {
+    let path = std::any::type_name::<T>().split('<').next().unwrap_or_default();
+    path.rsplit("::").next().unwrap_or(path)
+}
+
 /// The QueueSort point. A profile has exactly one.
 pub trait QueueSort: Send + Sync + 'static {
+    /// What a configuration file calls it.
+    fn name(&self) -> &'static str {
+        type_name::<Self>()
+    }
+
     /// Higher goes first. Among equals, the pod that has been ready longest does.
     fn rank(&self, pod: &PodInfo) -> i64;
 }
@@ -72,6 +106,16 @@ pub trait QueueSort: Send + Sync + 'static {
 /// A plugin implements the points that it needs. Those that return no [`Step`] hold up all other pods while they run.
 #[allow(unused_variables)]
 pub trait Plugin: Send + Sync + 'static {
+    /// What a configuration file and `why` call it. By default, the name of its type.
+    fn name(&self) -> &'static str {
+        type_name::<Self>()
+    }
+
+    /// Gives the plugin for a profile whose `pluginConfig` has these `args` for it.
+    fn configured(&self, args: Value) -> anyhow::Result<Box<dyn Plugin>> {
+        bail!("it takes no settings")
+    }
+
     /// A refusal keeps the pod out of the queue until the pod itself changes.
     fn pre_enqueue(&self, pod: &PodInfo) -> Result<(), Refusal> {
         Ok(())
@@ -82,11 +126,36 @@ pub trait Plugin: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Called when no node fits.
+    /// The only nodes that its filter could pass, if the pod names them. No other is looked at.
+    fn shortlist<'a>(&self, pod: &'a PodInfo) -> Option<BTreeSet<&'a str>> {
+        None
+    }
+
+    /// Says in full why its filter refuses the node. Without this, `why` shows the refusal's reasons.
+    fn explain(&self, pod: &PodInfo, node: &NodeInfo, cluster: &Cluster) -> Vec<Obstacle> {
+        Vec::new()
+    }
+
+    /// Whether its filter, which refuses the node, might pass it with fewer pods on it.
+    fn preemption_could_help(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
+        self.could_help(ClusterEvent::RoomFreed)
+    }
+
+    /// Called when no node fits, until a plugin nominates one. An error says why not, in the pod's message.
+    fn make_room(&self, pod: &PodInfo, trial: &mut Trial<'_>, diagnosis: &Diagnosis) -> Option<Result<Nomination, String>> {
+        None
+    }
+
+    /// Called after that, whatever came of it.
     fn post_filter(&self, pod: &PodInfo, cluster: &Cluster, diagnosis: &Diagnosis) {}
 
     /// Whether a pod that this plugin refused is worth another try after `event`. A new node always is.
     fn could_help(&self, event: ClusterEvent) -> bool {
+        true
+    }
+
+    /// Narrows that down to the pod and the change. It is asked about one pod of each [kind](PodInfo::kind).
+    fn could_help_pod(&self, pod: &PodInfo, change: &ClusterChange<'_>) -> bool {
         true
     }
 
@@ -97,6 +166,11 @@ pub trait Plugin: Send + Sync + 'static {
 
     /// Brings the scores of all nodes between 0 and [`MAX_SCORE`]. What stays outside is cut off.
     fn normalize(&self, scores: &mut [i64]) {}
+
+    /// A plugin that neither filters nor scores can answer [`Reuse::PerNode`].
+    fn reuse<'a>(&'a self, pod: &'a PodInfo, cluster: &'a Cluster) -> Reuse<'a> {
+        Reuse::Never
+    }
 
     fn reserve(&self, pod: &PodInfo, node: &str) -> Result<(), Refusal> {
         Ok(())

@@ -4,7 +4,7 @@ use keelson_api::meta::{ObjectMeta, Status};
 use keelson_client::{Api, Key};
 use tokio::sync::Semaphore;
 
-use crate::{Context, Plugin, PodInfo, Step};
+use crate::{Cluster, Context, Plugin, PodInfo, Reuse, Step};
 
 /// Further bindings wait their turn.
 const MAX_REQUESTS: usize = 32;
@@ -22,6 +22,10 @@ impl DefaultBinder {
 }
 
 impl Plugin for DefaultBinder {
+    fn reuse<'a>(&'a self, _: &'a PodInfo, _: &'a Cluster) -> Reuse<'a> {
+        Reuse::PerNode
+    }
+
     fn bind<'a>(&'a self, pod: &'a PodInfo, node: &'a str) -> Option<Step<'a>> {
         let key = Key::of(&*pod.pod);
         let binding = Binding {

@@ -1,4 +1,8 @@
-use crate::{Cluster, ClusterEvent, Filter, Plugin, PodInfo, Refusal, filter};
+use keelson_client::Key;
+
+use crate::{
+    Cluster, ClusterChange, ClusterEvent, Filter, HostPort, NodeInfo, Obstacle, Plugin, PodInfo, Refusal, Reuse, filter,
+};
 
 /// Keeps apart the pods that want the same host port.
 pub struct NodePorts;
@@ -9,13 +13,33 @@ impl Plugin for NodePorts {
             return Ok(None);
         }
         Ok(filter(|node| {
-            let taken =
-                pod.host_ports.iter().any(|wanted| node.host_ports.iter().any(|used| used.collides_with(wanted)));
-            Refusal::unless(!taken, "node(s) didn't have free ports for the requested pod ports")
+            let is_free = taken(pod, &node.host_ports).next().is_none();
+            Refusal::unless(is_free, "node(s) didn't have free ports for the requested pod ports")
         }))
+    }
+
+    fn explain(&self, pod: &PodInfo, node: &NodeInfo, _: &Cluster) -> Vec<Obstacle> {
+        let clashes = node.pods.values().flat_map(|other| taken(pod, &other.host_ports).map(move |port| (other, port)));
+        let obstacles = clashes.map(|(other, HostPort { number, protocol, .. })| {
+            let detail = format!("the host port {number}/{protocol} is held by {}", Key::of(&*other.pod));
+            Obstacle::new(detail, format!("use another host port than {number}"))
+        });
+        obstacles.collect()
     }
 
     fn could_help(&self, event: ClusterEvent) -> bool {
         event == ClusterEvent::RoomFreed
     }
+
+    fn could_help_pod(&self, pod: &PodInfo, change: &ClusterChange<'_>) -> bool {
+        change.pods.iter().any(|gone| taken(pod, &gone.host_ports).next().is_some())
+    }
+
+    fn reuse<'a>(&'a self, _: &'a PodInfo, _: &'a Cluster) -> Reuse<'a> {
+        Reuse::PerNode
+    }
+}
+
+fn taken<'a>(pod: &'a PodInfo, used: &[HostPort]) -> impl Iterator<Item = &'a HostPort> {
+    pod.host_ports.iter().filter(|wanted| used.iter().any(|used| used.collides_with(wanted)))
 }

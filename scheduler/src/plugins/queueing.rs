@@ -1,11 +1,11 @@
-use crate::{Plugin, PodInfo, QueueSort, Refusal};
+use crate::{Cluster, Plugin, PodInfo, QueueSort, Refusal, Reuse};
 
 /// Higher `spec.priority` goes first.
 pub struct PrioritySort;
 
 impl QueueSort for PrioritySort {
     fn rank(&self, pod: &PodInfo) -> i64 {
-        pod.pod.spec.priority.unwrap_or(0).into()
+        pod.priority().into()
     }
 }
 
@@ -14,6 +14,11 @@ pub struct SchedulingGates;
 
 impl Plugin for SchedulingGates {
     fn pre_enqueue(&self, pod: &PodInfo) -> Result<(), Refusal> {
-        Refusal::unless(pod.pod.spec.scheduling_gates.is_empty(), "the pod has scheduling gates")
+        let gates = Vec::from_iter(pod.pod.spec.scheduling_gates.iter().map(|gate| gate.name.as_str()));
+        if gates.is_empty() { Ok(()) } else { Err(Refusal::new(format!("the pod has the gates {}", gates.join(", ")))) }
+    }
+
+    fn reuse<'a>(&'a self, _: &'a PodInfo, _: &'a Cluster) -> Reuse<'a> {
+        Reuse::PerNode
     }
 }

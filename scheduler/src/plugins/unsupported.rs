@@ -2,7 +2,7 @@ use keelson_api::Resource;
 use keelson_api::core::PodSpec;
 use keelson_client::Recorder;
 
-use crate::{Cluster, Context, Diagnosis, Plugin, PodInfo};
+use crate::{Cluster, Context, Plugin, PodInfo, Reuse};
 
 const REASON: &str = "UnsupportedSchedulingRule";
 
@@ -18,12 +18,8 @@ impl UnsupportedRules {
 }
 
 impl Plugin for UnsupportedRules {
-    fn post_filter(&self, pod: &PodInfo, _: &Cluster, _: &Diagnosis) {
-        let spec = &pod.pod.spec;
-        if spec.priority > Some(0) && spec.preemption_policy.as_deref() != Some("Never") {
-            let message = "this scheduler does not preempt yet: no pod of lower priority makes room for this one";
-            self.recorder.warning(pod.pod.object_reference(), REASON, message);
-        }
+    fn reuse<'a>(&'a self, _: &'a PodInfo, _: &'a Cluster) -> Reuse<'a> {
+        Reuse::PerNode
     }
 
     fn post_bind(&self, pod: &PodInfo, node: &str) {
@@ -37,21 +33,13 @@ impl Plugin for UnsupportedRules {
 }
 
 fn ignored(spec: &PodSpec) -> Vec<&'static str> {
-    let affinity = spec.affinity.as_deref();
     let claims =
         spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
     let rules = [
-        (affinity.is_some_and(|affinity| is_stated(&affinity.pod_affinity)), "spec.affinity.podAffinity"),
-        (affinity.is_some_and(|affinity| is_stated(&affinity.pod_anti_affinity)), "spec.affinity.podAntiAffinity"),
         (!spec.resource_claims.is_empty(), "spec.resourceClaims"),
         (claims, "the claims in spec.volumes"),
     ];
     rules.into_iter().filter_map(|(stated, field)| stated.then_some(field)).collect()
-}
-
-/// Charts often leave an empty `{}`, which asks for nothing.
-fn is_stated<T: Default + PartialEq>(rule: &Option<Box<T>>) -> bool {
-    rule.as_deref().is_some_and(|rule| *rule != T::default())
 }
 
 #[cfg(test)]
@@ -64,11 +52,10 @@ mod tests {
     #[test]
     fn names_each_rule_that_asks_for_something() {
         let spec = json!({
-            "affinity": {"podAffinity": {}, "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}},
             "resourceClaims": [{"name": "gpu"}],
             "volumes": [{"emptyDir": {}}],
         });
         let found = ignored(&PodSpec::from_value(&spec).unwrap());
-        assert_eq!(found, ["spec.affinity.podAntiAffinity", "spec.resourceClaims"]);
+        assert_eq!(found, ["spec.resourceClaims"]);
     }
 }

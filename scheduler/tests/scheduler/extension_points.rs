@@ -36,6 +36,11 @@ impl Plugin for Probe {
         self.pass("pre_filter").map(|()| filter(|_| self.pass("filter")))
     }
 
+    fn make_room(&self, _: &PodInfo, _: &mut Trial<'_>, _: &Diagnosis) -> Option<Result<Nomination, String>> {
+        self.log.lock().push("make_room");
+        None
+    }
+
     fn post_filter(&self, _: &PodInfo, _: &Cluster, _: &Diagnosis) {
         self.log.lock().push("post_filter");
     }
@@ -81,8 +86,8 @@ async fn each_point_comes_in_order_and_a_late_failure_unreserves() {
     for (fails_at, expected) in [
         ("nowhere", format!("{chosen} permit pre_bind bind post_bind")),
         ("pre_enqueue", "pre_enqueue".to_owned()),
-        ("pre_filter", "pre_enqueue pre_filter post_filter".to_owned()),
-        ("filter", "pre_enqueue pre_filter filter post_filter".to_owned()),
+        ("pre_filter", "pre_enqueue pre_filter make_room post_filter".to_owned()),
+        ("filter", "pre_enqueue pre_filter filter make_room post_filter".to_owned()),
         ("reserve", chosen.to_owned()),
         ("permit", format!("{chosen} permit unreserve")),
         ("wait", format!("{chosen} permit unreserve")),
@@ -101,4 +106,25 @@ async fn each_point_comes_in_order_and_a_late_failure_unreserves() {
         log.lock().dedup();
         assert_eq!(log.lock().join(" "), expected, "failing at {fails_at}");
     }
+}
+
+/// Logs its number when it unreserves. The third refuses to reserve.
+struct Numbered(u8, Arc<Mutex<Vec<u8>>>);
+
+impl Plugin for Numbered {
+    fn reserve(&self, _: &PodInfo, _: &str) -> Result<(), Refusal> {
+        Refusal::unless(self.0 != 3, "full")
+    }
+
+    fn unreserve(&self, _: &PodInfo, _: &str) {
+        self.1.lock().push(self.0);
+    }
+}
+
+#[test]
+fn those_that_reserved_unreserve_in_reverse_order() {
+    let log = Arc::default();
+    let profile = (1..=4).fold(Profile::empty("test"), |profile, number| profile.with(Numbered(number, Arc::clone(&log))));
+    assert!(Reservation::take(&Arc::new(profile), &Arc::new(PodInfo::new(pod("web", json!({})))), "a").is_err());
+    assert_eq!(*log.lock(), [2, 1]);
 }

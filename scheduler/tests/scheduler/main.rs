@@ -1,6 +1,12 @@
 //! The engine and the plugins, through the library's public surface and without a cluster.
 
+mod agreement;
+mod configuration;
 mod extension_points;
+mod oracle;
+mod preemption;
+mod preferences;
+mod why;
 mod property;
 mod queues;
 mod rules;
@@ -31,6 +37,11 @@ fn pod(name: &str, changes: Value) -> Arc<Pod> {
     Arc::new(Pod::from_value(&json!({"metadata": {"name": name, "uid": name}, "spec": spec})).unwrap())
 }
 
+fn labelled(mut pod: Arc<Pod>, app: &str) -> Arc<Pod> {
+    Arc::make_mut(&mut pod).metadata.labels.insert("app".to_owned(), app.to_owned());
+    pod
+}
+
 fn asking(requests: Value) -> Value {
     json!({"containers": [{"resources": {"requests": requests}}]})
 }
@@ -45,7 +56,10 @@ fn engine(nodes: &[Node]) -> Engine {
 fn decisions(engine: &mut Engine, now: Instant) -> Vec<String> {
     let describe = |decision| match decision {
         Decision::Place { pod, node } => format!("{}: {node}", pod.uid()),
-        Decision::Unschedulable { pod, diagnosis } => format!("{}: {diagnosis}", pod.uid()),
+        Decision::Unschedulable { pod, mut diagnosis } => {
+            diagnosis.remarks.clear();
+            format!("{}: {diagnosis}", pod.uid())
+        }
     };
     std::iter::from_fn(|| engine.decide(now)).map(describe).collect()
 }

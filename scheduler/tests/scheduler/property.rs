@@ -88,8 +88,13 @@ impl World {
 
     fn decide(&mut self) -> bool {
         let decision = self.engine.decide(self.now);
-        if let Some(Decision::Place { pod, node }) = &decision {
-            self.bindings.push((pod.clone(), node.clone()));
+        match &decision {
+            Some(Decision::Place { pod, node }) => self.bindings.push((pod.clone(), node.clone())),
+            Some(Decision::Unschedulable { diagnosis, .. }) => {
+                let victims = diagnosis.nomination.iter().flat_map(|it| &it.victims);
+                self.watch.extend(victims.filter_map(|it| self.pods.remove(it.uid())).map(|pod| (pod, false)));
+            }
+            None => {}
         }
         decision.is_some()
     }

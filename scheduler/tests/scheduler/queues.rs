@@ -29,6 +29,7 @@ fn only_an_event_that_could_help_wakes_a_pod() {
 
     engine.apply_pod(&large);
     engine.apply_node(&node("a", json!({"metadata": {"labels": {"disk": "ssd"}}})));
+    engine.apply_node(&node("a", json!({"status": {"allocatable": {"cpu": "1500m"}}})));
     assert_eq!(decisions(&mut engine, start + A_WHILE), [""; 0]);
     engine.apply_node(&node("a", json!({"status": {"allocatable": {"cpu": 2}}})));
     assert_eq!(decisions(&mut engine, start + A_WHILE), ["large: a"]);

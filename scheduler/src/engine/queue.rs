@@ -10,9 +10,12 @@ use keelson_client::Backoff;
 use crate::PodInfo;
 use crate::framework::PluginSet;
 
-const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(10) };
+pub const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(10) };
 /// A pod that no event wakes is tried again after this long, in case a plugin overlooked one.
 const MAX_UNSCHEDULABLE: Duration = Duration::from_secs(300);
+
+/// A profile's index, and those of its plugins that refused a pod.
+pub type Refusers = (usize, PluginSet);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Place {
@@ -27,7 +30,7 @@ enum Place {
     },
     Unschedulable {
         since: Instant,
-        refused_by: PluginSet,
+        refused_by: Refusers,
     },
 }
 
@@ -38,21 +41,27 @@ struct Entry {
     place: Place,
 }
 
-#[derive(Default)]
 pub struct PodQueue {
+    backoff: Backoff,
     /// By UID, as is all below.
     entries: HashMap<String, Entry>,
     active: BTreeMap<(Reverse<i64>, u64), String>,
     /// When a pod that backs off or is unschedulable becomes active by itself.
     timers: BTreeSet<(Instant, String)>,
-    /// Grouped by who refused them, so that an event costs nothing for the pods that it cannot help.
-    unschedulable: BTreeMap<PluginSet, BTreeSet<String>>,
+    /// By who refused them and by their kind, so that an event costs nothing for the pods that it cannot help.
+    unschedulable: BTreeMap<Refusers, BTreeMap<u64, BTreeSet<String>>>,
+    unschedulable_count: usize,
     turns: u64,
 }
 
 impl PodQueue {
-    /// Adds a pod, or takes its new version. That is worth a new try only if more than its status changed.
-    pub fn apply(&mut self, pod: Arc<PodInfo>, rank: i64, gated: bool) {
+    pub fn new(backoff: Backoff) -> Self {
+        let (entries, active, timers, unschedulable) = Default::default();
+        Self { backoff, entries, active, timers, unschedulable, unschedulable_count: 0, turns: 0 }
+    }
+
+    /// Adds a pod, and says so, or takes its new version. That is worth a new try only if more than its status changed.
+    pub fn apply(&mut self, pod: Arc<PodInfo>, rank: i64, gated: bool) -> bool {
         let uid = pod.uid().to_owned();
         let old = self.remove(&uid);
         let same = |old: &Entry| {
@@ -65,7 +74,8 @@ impl PodQueue {
             Some(old) if old.place != Place::Gated && same(old) => old.place,
             _ => self.next_turn(),
         };
-        self.insert(uid, Entry { pod, rank, attempts: old.map_or(0, |old| old.attempts), place });
+        self.insert(uid, Entry { pod, rank, attempts: old.as_ref().map_or(0, |old| old.attempts), place });
+        old.is_none()
     }
 
     /// Says whether the pod was here.
@@ -95,21 +105,34 @@ impl PodQueue {
         self.entries.get(uid).is_some_and(|entry| entry.place == Place::InFlight)
     }
 
-    pub fn park(&mut self, uid: &str, refused_by: PluginSet, now: Instant) {
+    pub fn park(&mut self, uid: &str, refused_by: Refusers, now: Instant) {
         self.relocate(uid, |_| Place::Unschedulable { since: now, refused_by });
     }
 
     pub fn back_off(&mut self, uid: &str, now: Instant) {
-        self.relocate(uid, |entry| Place::Backoff { until: now + BACKOFF.after(entry.attempts) });
+        let backoff = self.backoff;
+        self.relocate(uid, |entry| Place::Backoff { until: now + backoff.after(entry.attempts) });
     }
 
-    /// Wakes the pods that one of these plugins refused. Each first sits out what is left of its backoff.
-    pub fn wake(&mut self, helped: PluginSet) {
-        let concerned = |refused_by: PluginSet| refused_by & helped != 0 || helped == PluginSet::MAX;
-        let groups = self.unschedulable.extract_if(.., |refused_by, _| concerned(*refused_by));
-        for uid in groups.flat_map(|(_, uids)| uids).collect::<Vec<_>>() {
+    /// Ends the wait of a pod that is unschedulable.
+    pub fn activate(&mut self, uid: &str) {
+        let turn = self.next_turn();
+        self.relocate(uid, |entry| if matches!(entry.place, Place::Unschedulable { .. }) { turn } else { entry.place });
+    }
+
+    /// Wakes the pods that pass the test for those who refused them, which is asked about one pod of each kind. Each
+    /// first sits out what is left of its backoff.
+    pub fn wake<T: Fn(&PodInfo) -> bool>(&mut self, test_for: impl Fn(Refusers) -> Option<T>) {
+        let mut woken = Vec::new();
+        for (refusers, kinds) in &self.unschedulable {
+            let Some(is_helped) = test_for(*refusers) else { continue };
+            let helped = kinds.values().filter(|uids| uids.first().is_some_and(|uid| is_helped(&self.entries[uid].pod)));
+            woken.extend(helped.flatten().cloned());
+        }
+        let backoff = self.backoff;
+        for uid in woken {
             self.relocate(&uid, |entry| match entry.place {
-                Place::Unschedulable { since, .. } => Place::Backoff { until: since + BACKOFF.after(entry.attempts) },
+                Place::Unschedulable { since, .. } => Place::Backoff { until: since + backoff.after(entry.attempts) },
                 other => other,
             });
         }
@@ -117,8 +140,7 @@ impl PodQueue {
 
     /// The numbers of active, backing off and unschedulable pods.
     pub fn sizes(&self) -> [usize; 3] {
-        let unschedulable = self.unschedulable.values().map(BTreeSet::len).sum();
-        [self.active.len(), self.timers.len() - unschedulable, unschedulable]
+        [self.active.len(), self.timers.len() - self.unschedulable_count, self.unschedulable_count]
     }
 
     fn next_turn(&mut self) -> Place {
@@ -140,7 +162,9 @@ impl PodQueue {
             Place::Backoff { until } => _ = self.timers.insert((until, uid.clone())),
             Place::Unschedulable { since, refused_by } => {
                 self.timers.insert((since + MAX_UNSCHEDULABLE, uid.clone()));
-                self.unschedulable.entry(refused_by).or_default().insert(uid.clone());
+                let kinds = self.unschedulable.entry(refused_by).or_default();
+                kinds.entry(entry.pod.kind()).or_default().insert(uid.clone());
+                self.unschedulable_count += 1;
             }
         }
         self.entries.insert(uid, entry);
@@ -153,7 +177,14 @@ impl PodQueue {
             Place::Active { turn } => _ = self.active.remove(&(Reverse(entry.rank), turn)),
             Place::Backoff { until } => _ = self.timers.remove(&(until, uid)),
             Place::Unschedulable { since, refused_by } => {
-                self.unschedulable.entry(refused_by).and_modify(|uids| _ = uids.remove(&uid));
+                let (kinds, kind) = (self.unschedulable.entry(refused_by).or_default(), entry.pod.kind());
+                if kinds.get_mut(&kind).is_some_and(|uids| uids.remove(&uid) && uids.is_empty()) {
+                    kinds.remove(&kind);
+                }
+                if kinds.is_empty() {
+                    self.unschedulable.remove(&refused_by);
+                }
+                self.unschedulable_count -= 1;
                 self.timers.remove(&(since + MAX_UNSCHEDULABLE, uid));
             }
         }

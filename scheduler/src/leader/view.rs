@@ -1,0 +1,82 @@
+//! The caches that feed an engine. They outlive a term, so that a standby is ready to lead.
+
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, FutureExt, join_all};
+use keelson_api::Resource;
+use keelson_api::apps::{ReplicaSet, StatefulSet};
+use keelson_api::core::{Namespace, Node, Pod, ReplicationController, Service};
+use keelson_api::policy::PodDisruptionBudget;
+use keelson_client::{Cache, Change, Client, Query, Subscription};
+
+use super::Term;
+use crate::{Surrounding, cluster};
+
+pub struct View {
+    pub pods: Cache<Pod>,
+    /// The pods come last, so that they meet all else.
+    feeds: Vec<Box<dyn Feed>>,
+}
+
+trait Feed: Send + Sync {
+    fn synced(&self) -> BoxFuture<'_, ()>;
+    fn catch_up(&self) -> BoxFuture<'_, ()>;
+    fn subscribe(&self, term: Arc<Term>) -> Subscription;
+}
+
+/// Takes an object, and whether it still exists.
+type Handler<K> = fn(&Term, &Arc<K>, bool);
+
+impl<K: Resource> Feed for (Cache<K>, Handler<K>) {
+    fn synced(&self) -> BoxFuture<'_, ()> {
+        self.0.synced().boxed()
+    }
+
+    fn catch_up(&self) -> BoxFuture<'_, ()> {
+        self.0.catch_up().boxed()
+    }
+
+    fn subscribe(&self, term: Arc<Term>) -> Subscription {
+        let handle = self.1;
+        self.0.subscribe(move |change| match change {
+            Change::Added(new) | Change::Modified { new, .. } => handle(&term, new, true),
+            Change::Deleted(old) => handle(&term, old, false),
+        })
+    }
+}
+
+fn surrounding<K: Surrounding>(client: &Client) -> Box<dyn Feed> {
+    let record: Handler<K> = |term, object, exists| term.edit(|engine| engine.record(&**object, exists));
+    Box::new((Cache::start_trimmed(client.api(), Query::all(), K::trim), record))
+}
+
+impl View {
+    pub fn new(client: &Client) -> Self {
+        let unfinished = Query::all().field_not("status.phase", "Succeeded").field_not("status.phase", "Failed");
+        let pods = Cache::start_trimmed(client.api(), unfinished, cluster::pod::trim);
+        let nodes = Cache::start_trimmed(client.api(), Query::all(), cluster::node::trim);
+        let feeds = vec![
+            surrounding::<Namespace>(client),
+            surrounding::<Service>(client),
+            surrounding::<ReplicationController>(client),
+            surrounding::<ReplicaSet>(client),
+            surrounding::<StatefulSet>(client),
+            surrounding::<PodDisruptionBudget>(client),
+            Box::new((nodes, Term::node_changed as Handler<Node>)),
+            Box::new((pods.clone(), Term::pod_changed as Handler<Pod>)),
+        ];
+        Self { pods, feeds }
+    }
+
+    pub async fn synced(&self) {
+        join_all(self.feeds.iter().map(|feed| feed.synced())).await;
+    }
+
+    pub async fn catch_up(&self) {
+        join_all(self.feeds.iter().map(|feed| feed.catch_up())).await;
+    }
+
+    pub(super) fn subscribe(&self, term: &Arc<Term>) -> Vec<Subscription> {
+        self.feeds.iter().map(|feed| feed.subscribe(term.clone())).collect()
+    }
+}
