@@ -30,7 +30,7 @@ services:
     pull_policy: never
     user: root
     network_mode: none
-    command: keelson internal compose keys ${COMPOSE_PROJECT_NAME} ${KEELSON_PORT:-6443}
+    command: keelson internal compose keys ${COMPOSE_PROJECT_NAME} ${KEELSON_PORT:-6443} ${KEELSON_GATEWAY:-true}
     volumes:
     - ./compose/lab:/out
     - all-keys:/keys/all
@@ -150,6 +150,7 @@ services:
     - --api-servers=https://10.245.0.1:6443,https://10.245.0.2:6443
     - --kubeconfig=controller-manager.kubeconfig
     - --cluster-cidr=10.244.0.0/16
+    - --load-balancer-addresses=10.245.0.40-10.245.0.98
     - --root-ca-file=ca.crt
     - --cluster-signing-cert-file=ca.crt
     - --cluster-signing-key-file=ca.key

@@ -24,6 +24,7 @@ mod garbage;
 mod history;
 mod inventory;
 mod job;
+mod load_balancers;
 mod manager;
 mod namespace;
 mod node_lifecycle;

@@ -25,6 +25,7 @@ use crate::ended_pods::EndedPods;
 use crate::endpoints::{Mirrors, OlderEndpoints, Slices};
 use crate::garbage::GarbageCollector;
 use crate::job::{JobExpiry, JobLeftovers, Jobs};
+use crate::load_balancers::{Addresses, LoadBalancers};
 use crate::namespace::Namespaces;
 use crate::node_lifecycle::NodeLifecycle;
 use crate::node_taints::NodeTaints;
@@ -79,6 +80,7 @@ impl Manager {
         process: &Process,
         root_ca: &Path,
         pool: Option<Pool>,
+        addresses: &Addresses,
         signing: &SigningFlags,
     ) -> anyhow::Result<()> {
         let context = &self.context;
@@ -100,6 +102,8 @@ impl Manager {
             Arc::new(Protection::<VolumeAttributesClass>::new(context)),
         ]);
         self.controllers.extend(pool.map(|pool| Arc::new(PodRanges::new(context, pool)) as _));
+        self.controllers
+            .extend((!addresses.is_empty()).then(|| Arc::new(LoadBalancers::new(context, addresses.clone())) as _));
         Ok(())
     }
 

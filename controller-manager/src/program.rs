@@ -12,6 +12,7 @@ use keelson_process::{Process, ServingArgs, TelemetryArgs};
 use crate::Manager;
 use crate::certificates::SigningFlags;
 use crate::controller::Reconciles;
+use crate::load_balancers::Addresses;
 use crate::pod_ranges::Pool;
 
 const PROGRAM: &str = "keelson-controller-manager";
@@ -33,6 +34,9 @@ struct Args {
     /// The prefix length of a node's range
     #[arg(long, value_name = "BITS", default_value_t = 24, requires = "cluster_cidr")]
     node_cidr_mask_size: u8,
+    /// Unused addresses on the nodes' link, for LoadBalancer Services; without any, those are left to other software
+    #[arg(long, value_name = "FIRST-LAST|CIDR,...", default_value = "", hide_default_value = true)]
+    load_balancer_addresses: Addresses,
     /// How many pods that have ended are kept, in the whole cluster; 0 keeps all
     #[arg(long, value_name = "COUNT", default_value_t = 12500)]
     terminated_pod_gc_threshold: usize,
@@ -47,7 +51,7 @@ struct Args {
 }
 
 fn ipv4_range(text: &str) -> Result<Ipv4Net, &'static str> {
-    text.parse().or(Err("give one IPv4 range, such as 10.244.0.0/16; IPv6 is not supported"))
+    text.parse().or(Err("give one IPv4 range, such as 10.244.0.0/16; neither IPv6 nor dual stack is supported"))
 }
 
 pub fn main() -> ExitCode {
@@ -60,7 +64,7 @@ async fn run(args: &Args, process: Process) -> anyhow::Result<()> {
         Election::new(&process, args.client.client(PROGRAM)?, Key::new("kube-system", LEASE), &args.election);
     let pool = args.cluster_cidr.map(|range| Pool::new(range, args.node_cidr_mask_size)).transpose()?;
     let mut manager = Manager::for_workloads(election.client(), Time::now, args.terminated_pod_gc_threshold);
-    manager.add_cluster(&process, &args.root_ca_file, pool, &args.signing)?;
+    manager.add_cluster(&process, &args.root_ca_file, pool, &args.load_balancer_addresses, &args.signing)?;
     manager.reconciles = process.register("controller_reconciles", "Reconciliations of one key", Reconciles::default());
     let listener = args.serving.bind(DEFAULT_PORT).await?;
 

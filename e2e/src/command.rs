@@ -2,7 +2,7 @@
 
 use std::fmt::{Debug, Display};
 use std::io::{Seek, Write};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -72,7 +72,7 @@ pub fn eventually_is<T: PartialEq<U> + Debug, U: Debug>(expected: U, mut attempt
 }
 
 /// A program that runs until this is dropped.
-pub struct Background(std::process::Child);
+pub struct Background(Child);
 
 impl Background {
     pub fn start(command: &mut Command) -> Self {

@@ -19,6 +19,7 @@ use crate::config::dns::ClusterDns;
 use crate::config::fields::Downward;
 use crate::folders::Folders;
 use crate::images::Images;
+use crate::network::policy::Policies;
 use crate::node::{Disk, Machine};
 use crate::pod::Metrics;
 use crate::pressure::{self, Pressure};
@@ -71,6 +72,7 @@ pub struct Agent {
     pub static_pods: watch::Sender<Vec<Arc<Pod>>>,
     pub roster: Roster,
     pub services: Services,
+    pub policies: Policies,
     pub sources: Sources,
 }
 
@@ -117,6 +119,7 @@ impl Agent {
             static_pods: watch::Sender::default(),
             roster: Roster::default(),
             services: Services::default(),
+            policies: Policies::default(),
             sources: Sources::new(client.clone()),
             client,
             network_client,

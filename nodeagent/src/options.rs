@@ -22,7 +22,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", value_parser = node_name)]
     pub node_name: String,
     /// The address at which the API server and the other nodes reach this one
-    #[arg(long, value_name = "IP")]
+    #[arg(long, value_name = "IP", value_parser = ipv4::<Ipv4Addr>)]
     pub node_ip: Ipv4Addr,
     /// Labels to put on the Node
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
@@ -82,7 +82,7 @@ pub struct Options {
     pub image_maximum_gc_age_seconds: Option<u32>,
 
     /// The range that holds every node's pod range
-    #[arg(long, value_name = "CIDR", default_value = "10.244.0.0/16", help_heading = "Network")]
+    #[arg(long, value_name = "CIDR", default_value = "10.244.0.0/16", value_parser = ipv4::<Ipv4Net>, help_heading = "Network")]
     pub cluster_cidr: Ipv4Net,
     /// Where the runtime looks for CNI configuration
     #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d", help_heading = "Network")]
@@ -90,7 +90,7 @@ pub struct Options {
     /// Parts of the network to leave to other software
     #[arg(long, value_name = "PART,...", value_delimiter = ',', help_heading = "Network")]
     pub disable: Vec<NetworkPart>,
-    /// The credential with which Nodes and EndpointSlices are followed, such as kube-proxy's [default: --kubeconfig]
+    /// The credential with which the rest of the cluster's network is followed, such as kube-proxy's [default: --kubeconfig]
     #[arg(long, value_name = "FILE", help_heading = "Network")]
     pub network_kubeconfig: Option<PathBuf>,
     /// The name servers of pods that use the cluster's DNS. If --node-ip is among them, the agent answers there
@@ -119,6 +119,16 @@ pub enum NetworkPart {
     Masquerade,
     /// The rules that carry Services' traffic
     Services,
+    /// The answers to ARP for load balancers' addresses
+    LoadBalancers,
+    /// The cluster's DNS
+    Dns,
+    /// The rules that enforce NetworkPolicies
+    NetworkPolicy,
+}
+
+fn ipv4<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
+    text.parse().or(Err("give exactly one, of IPv4: neither IPv6 nor dual stack is supported"))
 }
 
 fn node_name(text: &str) -> Result<String, String> {
@@ -181,6 +191,7 @@ mod tests {
             ("--eviction-hard=nodefs.available<100%", "a percentage below 100"),
             ("--eviction-hard=pid.available<-1", "not negative"),
             ("--allowed-unsafe-sysctls=vm.*", "the whole node"),
+            ("--cluster-cidr=10.244.0.0/16,fd00::/48", "dual stack"),
             ("--cgroup-root=/a/../b", "must have no '..'"),
         ] {
             let error = Options::try_parse_from([crate::PROGRAM, flag]).unwrap_err().to_string();

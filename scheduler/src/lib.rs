@@ -36,13 +36,15 @@ mod why;
 
 pub use binding::Reservation;
 pub use cluster::{
-    Amounts, Background, Budget, Cluster, ClusterChange, ClusterEvent, HostPort, NodeInfo, PodInfo, Standing, Surrounding, fingerprint,
+    Amounts, Background, Budget, Cluster, ClusterChange, ClusterEvent, HostPort, NodeInfo, PodInfo, Standing,
+    Surrounding, fingerprint,
 };
 pub use config::{Configuration, settings};
 pub use cycle::{Diagnosis, Reasons};
 pub use engine::{Decision, Engine};
 pub use framework::{
-    Context, Filter, MAX_SCORE, Nomination, Obstacle, Permit, Plugin, Profile, QueueSort, Refusal, Reuse, Score, Step, Trial, filter, scale_to_best, score,
+    Context, Filter, MAX_SCORE, Nomination, Obstacle, Permit, Plugin, Profile, QueueSort, Refusal, Reuse, Score, Step,
+    Trial, filter, scale_to_best, score,
 };
 pub use program::main;
 pub use why::{Explanation, Verdict};

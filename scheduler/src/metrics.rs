@@ -26,7 +26,8 @@ impl Metrics {
             ["scheduled", "unschedulable", "error"].map(|result| attempts.get_or_create(&[("result", result)]).clone());
         let pending =
             ["active", "backoff", "unschedulable"].map(|name| pending.get_or_create(&[("queue", name)]).clone());
-        let preemptions = process.register("scheduler_preemption_attempts", "Times that room was made for a pod", Counter::default());
+        let preemptions =
+            process.register("scheduler_preemption_attempts", "Times that room was made for a pod", Counter::default());
         Self { scheduled, unschedulable, failed, preemptions, pending }
     }
 

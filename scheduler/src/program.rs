@@ -21,7 +21,11 @@ const DEFAULT_PORT: u16 = 10259;
 
 /// Chooses a node for each pod that has none
 #[derive(Parser)]
-#[command(version, args_override_self = true, after_help = "With `why` as its first word, it explains a pod's placement.")]
+#[command(
+    version,
+    args_override_self = true,
+    after_help = "With `why` as its first word, it explains a pod's placement."
+)]
 struct Args {
     #[command(flatten)]
     rules: Rules,
@@ -69,7 +73,9 @@ pub fn main(profile: impl FnOnce(&Context) -> Profile) -> ExitCode {
     let outcome = match words.get(1).is_some_and(|first| first == "why") {
         true => parse(&words[1..], false).and_then(|(args, file)| explain(&args, file, profile)),
         false => parse::<Args>(&words, true).map(|(args, file)| {
-            keelson_process::run(PROGRAM, &args.telemetry, async |process| schedule(process, &args, file, profile).await)
+            keelson_process::run(PROGRAM, &args.telemetry, async |process| {
+                schedule(process, &args, file, profile).await
+            })
         }),
     };
     outcome.unwrap_or_else(|error| {
@@ -81,10 +87,13 @@ pub fn main(profile: impl FnOnce(&Context) -> Profile) -> ExitCode {
 /// What the file has in common with the flags goes before them, where they override it.
 fn parse<T: Parser + CommandFactory>(words: &[OsString], is_elected: bool) -> Result<(T, Configuration)> {
     let first_look = T::command().mut_arg("kubeconfig", |flag| flag.required(false)).get_matches_from(words);
-    let file = first_look.get_one::<PathBuf>("config").map(|path| Configuration::read(path)).transpose()?.unwrap_or_default();
+    let file =
+        first_look.get_one::<PathBuf>("config").map(|path| Configuration::read(path)).transpose()?.unwrap_or_default();
     let lease = file.leader_election.lease_duration.as_ref().filter(|_| is_elected);
     let stated = [("kubeconfig", file.client_connection.kubeconfig.as_ref()), ("leader-elect-lease-duration", lease)];
-    let flags = stated.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.filter(|it| !it.is_empty())?).into()));
+    let flags = stated
+        .into_iter()
+        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value.filter(|it| !it.is_empty())?).into()));
     let args = T::parse_from(words[..1].iter().cloned().chain(flags).chain(words[1..].iter().cloned()));
     Ok((args, file))
 }
@@ -94,15 +103,26 @@ impl Rules {
         file.first_name().unwrap_or(&self.scheduler_name)
     }
 
-    fn profiles(&self, file: &mut Configuration, client: &Client, base: impl FnOnce(&Context) -> Profile) -> Result<Vec<Arc<Profile>>> {
+    fn profiles(
+        &self,
+        file: &mut Configuration,
+        client: &Client,
+        base: impl FnOnce(&Context) -> Profile,
+    ) -> Result<Vec<Arc<Profile>>> {
         let name = self.name(file).to_owned();
         let base = base(&Context { recorder: Recorder::new(client, &name, ""), name, client: client.clone() });
-        let profiles = file.profiles(&base).with_context(|| self.config.clone().unwrap_or_default().display().to_string())?;
+        let profiles =
+            file.profiles(&base).with_context(|| self.config.clone().unwrap_or_default().display().to_string())?;
         Ok(profiles.into_iter().map(Arc::new).collect())
     }
 }
 
-async fn schedule(process: Process, args: &Args, mut file: Configuration, base: impl FnOnce(&Context) -> Profile) -> Result<()> {
+async fn schedule(
+    process: Process,
+    args: &Args,
+    mut file: Configuration,
+    base: impl FnOnce(&Context) -> Profile,
+) -> Result<()> {
     let client = args.rules.client.client(PROGRAM)?;
     let listener = args.serving.bind(DEFAULT_PORT).await?;
     let (name, stated) = (args.rules.name(&file), &file.leader_election);
@@ -110,7 +130,8 @@ async fn schedule(process: Process, args: &Args, mut file: Configuration, base: 
         stated.resource_namespace.as_deref().unwrap_or("kube-system"),
         stated.resource_name.as_deref().unwrap_or(if name == DEFAULT_NAME { "kube-scheduler" } else { name }),
     );
-    let election = (stated.leader_elect != Some(false)).then(|| Election::new(&process, client.clone(), lease, &args.election));
+    let election =
+        (stated.leader_elect != Some(false)).then(|| Election::new(&process, client.clone(), lease, &args.election));
     let client = election.as_ref().map_or(client, Election::client);
     let profiles = args.rules.profiles(&mut file, &client, base)?;
     file.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -85,6 +85,14 @@ impl Access {
         terms.into_iter().find(|(name, equal, _)| *name == field && *equal).map(|(_, _, value)| value)
     }
 
+    /// The lesser right that is enough for a list or a watch of only those Secrets that hold certificates.
+    pub fn of_certificates(&self) -> Option<Self> {
+        let is_of_secrets = self.group.is_empty() && self.resource == "secrets" && self.subresource.is_empty();
+        let is_narrowed =
+            || ["list", "watch"].contains(&&*self.verb) && self.demands("type").as_deref() == Some("kubernetes.io/tls");
+        (is_of_secrets && is_narrowed()).then(|| Self { subresource: "tls".to_owned(), ..self.clone() })
+    }
+
     /// `pattern` is a path, or the start of one and a star.
     pub fn is_at(&self, pattern: &str) -> bool {
         pattern.strip_suffix('*').map_or(pattern == self.path, |start| self.path.starts_with(start))

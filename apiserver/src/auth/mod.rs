@@ -85,7 +85,11 @@ pub async fn allows(server: &Server, user: &UserInfo, access: &Access) -> bool {
     if user.extra.get(KEY_DIGEST).into_iter().flatten().any(|key| revocation::is_revoked(&server.cache, key)) {
         return false;
     }
-    in_group(user, MASTERS) || rbac::allows(&server.cache, user, access) || node::allows(server, user, access).await
+    let has_right = |access: &Access| rbac::allows(&server.cache, user, access);
+    in_group(user, MASTERS)
+        || has_right(access)
+        || access.of_certificates().as_ref().is_some_and(has_right)
+        || node::allows(server, user, access).await
 }
 
 pub async fn authorize(server: &Server, user: &UserInfo, access: &Access) -> Result<()> {

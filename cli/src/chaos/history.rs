@@ -22,6 +22,7 @@ pub struct History {
     /// Each process's changes, in the lab's order of processes.
     pub processes: Vec<(String, Vec<(f64, Mode)>)>,
     pub probes: Vec<Probe>,
+    pub traffic: Traffic,
     /// Nothing, if the run was interrupted.
     pub ending: Option<Ending>,
 }
@@ -138,6 +139,20 @@ pub struct Probe {
     pub failure: Option<String>,
 }
 
+pub const WAYS: [&str; 2] = ["the Service", "the Ingress"];
+
+/// The requests to a web site in the lab. There are none in a lab without a gateway.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Traffic {
+    /// By each of the [`WAYS`].
+    pub visits: [Vec<Probe>; 2],
+    /// When the first fault struck a node.
+    pub excused_from: Option<f64>,
+    /// When the site's rolling update began, after all else had settled.
+    pub rolled_from: Option<f64>,
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct Ending {
     /// What was still amiss when the time to converge ran out.
@@ -216,17 +231,22 @@ impl fmt::Display for Call {
 
 /// The history while it is being written, and its clock.
 pub struct Journal {
-    started: Instant,
+    started: Mutex<Instant>,
     history: Mutex<History>,
 }
 
 impl Journal {
     pub fn start() -> Self {
-        Self { started: Instant::now(), history: Mutex::default() }
+        Self { started: Instant::now().into(), history: Mutex::default() }
     }
 
     pub fn now(&self) -> f64 {
-        self.started.elapsed().as_secs_f64()
+        self.started.lock().elapsed().as_secs_f64()
+    }
+
+    /// So that the time which setting up has taken is not the schedule's. Nothing may have been noted yet.
+    pub fn restart(&self) {
+        *self.started.lock() = Instant::now();
     }
 
     pub fn open(&self) -> MutexGuard<'_, History> {

@@ -70,7 +70,7 @@ impl Run<'_> {
         inspector.patience = observers::PATIENCE;
         let inspector = &inspector;
         let runtime = system::runtime()?;
-        let workload = runtime.block_on(async { Workload::new(inspector, journal) })?;
+        let mut workload = runtime.block_on(async { Workload::new(inspector, journal) })?;
         let set_up = runtime.block_on(workload.set_up()).context("the lab is not healthy enough to begin");
         let outcome = set_up.and_then(|()| self.play(inspector, &runtime, &workload));
         runtime.block_on(workload.clean_up()).unwrap_or_else(|error| say(&format!("{error:#}")));
@@ -143,6 +143,10 @@ impl Run<'_> {
         let done = entry.as_ref().map(|entry| entry.fault.to_string()).map_err(|error| format!("{error:#}"));
         say(&format!("{start:6.1} s  {}", done.clone().unwrap_or_else(|why| format!("skipped {fault}: {why}"))));
         let (end, mut history) = (self.journal.now(), self.journal.open());
+        let mut nodes = self.lab.layout.shape.node_hosts();
+        if entry.as_ref().is_ok_and(|entry| nodes.any(|node| entry.fault.names(node))) {
+            history.traffic.excused_from.get_or_insert(start);
+        }
         history.strikes.push(Strike { asked: fault.to_string(), done, start, end });
         entry.ok().filter(|_| fault.lasts()).map(|entry| (entry.id, history.strikes.len() - 1))
     }
@@ -171,7 +175,10 @@ impl Run<'_> {
         while !self.is_interrupted() {
             // The observers may not have looked since the last fault.
             tokio::time::sleep(SETTLE_PAUSE).await;
-            let obstacles = [workload.obstacles().await, unhealthy(&self.journal.open(), healed)].concat();
+            let mut obstacles = [workload.obstacles().await, unhealthy(&self.journal.open(), healed)].concat();
+            if obstacles.is_empty() {
+                obstacles.extend(workload.last_trial().await);
+            }
             if obstacles.is_empty() || deadline < Instant::now() {
                 return Some(Ending { obstacles, values: workload.last_values().await });
             }

@@ -31,6 +31,9 @@ pub struct Args {
     /// Leave the lab no route out
     #[arg(long)]
     isolated: bool,
+    /// Leave Ingresses and Gateways to other software
+    #[arg(long)]
+    no_gateway: bool,
     /// Run upstream's programs in these roles, or in the place of single programs such as apiserver-2
     ///
     /// The roles are store (etcd), apiserver, scheduler, controller-manager and nodeagent (kubelet and kube-proxy).
@@ -46,7 +49,8 @@ pub struct Args {
 fn role_and_flag(text: &str) -> Result<(Role, String), &'static str> {
     let (name, flag) = text.split_once(':').filter(|(_, flag)| flag.starts_with("--")).ok_or("expected ROLE:--FLAG")?;
     Ok((
-        Role::named(name).ok_or("the roles are store, apiserver, scheduler, controller-manager and nodeagent")?,
+        Role::named(name)
+            .ok_or("the roles are store, apiserver, scheduler, controller-manager, nodeagent and gateway")?,
         flag.into(),
     ))
 }
@@ -59,7 +63,18 @@ impl Args {
             (false, _) => Network::Uplink,
         };
         let (nodes, upstream) = ((1..=self.nodes).collect(), self.upstream.iter().cloned().collect());
-        Shape { nodes, stores: self.stores, control_planes: self.control_planes, network, upstream }
+        let is_installed = system::tools::find(Role::Gateway.executable()).is_some();
+        if !self.no_gateway && !is_installed && self.nodes > 0 {
+            say("keelson-gateway is not installed, so this lab serves no Ingress or Gateway.");
+        }
+        Shape {
+            nodes,
+            stores: self.stores,
+            control_planes: self.control_planes,
+            network,
+            upstream,
+            gateway: is_installed && !self.no_gateway,
+        }
     }
 }
 

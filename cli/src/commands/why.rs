@@ -47,8 +47,12 @@ pub fn run(args: Args) -> Result<Infallible> {
         command.args(flags.filter(|flag| RULES.iter().any(|name| flag.starts_with(name))));
         command.arg(format!("--kubeconfig={}", lab.path(INNER_KUBECONFIG)));
     }
-    let flags =
-        [("filename", args.filename), ("namespace", args.namespace), ("kubeconfig", args.kubeconfig), ("config", args.config)];
+    let flags = [
+        ("filename", args.filename),
+        ("namespace", args.namespace),
+        ("kubeconfig", args.kubeconfig),
+        ("config", args.config),
+    ];
     command.args(flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))));
     Err(command.arg("--").args(args.pod).exec()).with_context(|| format!("cannot run {program}"))
 }

@@ -111,7 +111,7 @@ impl Docker<'_> {
 }
 
 fn shares_container(program: Program) -> bool {
-    matches!(program.role, Role::Containerd | Role::NodeAgent)
+    matches!(program.role, Role::Containerd | Role::NodeAgent | Role::Gateway)
 }
 
 impl Engine for Docker<'_> {

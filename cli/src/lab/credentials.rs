@@ -23,6 +23,7 @@ pub const FRONT_PROXY_CA: &str = "front-proxy-ca";
 pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 /// Whom a node follows the cluster's network as.
 pub const PROXY_USER: &str = "kube-proxy";
+pub const GATEWAY_USER: &str = "keelson-gateway";
 
 /// The names by which pods and the user's shell know the API.
 const API_NAMES: [&str; 7] = [
@@ -67,9 +68,11 @@ pub fn complete(lab: &Lab) -> Result<()> {
     if !exists(lab.path(KEYRING))? {
         write_private(lab.path(KEYRING).as_ref(), Keyring::generate().text()?)?;
     }
-    if !exists(lab.kubeconfig(PROXY_USER))? {
-        let authority = cluster_authority(lab)?;
-        admit(lab, &authority, PROXY_USER, &authority.issue(&Subject::client("system:kube-proxy"))?)?;
+    for user in [PROXY_USER, GATEWAY_USER] {
+        if !exists(lab.kubeconfig(user))? {
+            let authority = cluster_authority(lab)?;
+            admit(lab, &authority, user, &authority.issue(&Subject::client(&format!("system:{user}")))?)?;
+        }
     }
     Ok(())
 }

@@ -32,6 +32,9 @@ pub struct Shape {
     /// The roles and the single programs for which upstream's run.
     #[serde(default)]
     pub upstream: BTreeSet<String>,
+    /// Whether nodes run the gateway.
+    #[serde(default)]
+    pub gateway: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -163,6 +166,12 @@ impl Layout {
         }
     }
 
+    /// For LoadBalancer Services: a stretch of the link that no host has. On loopback there is no link.
+    pub fn balancer_addresses(&self) -> String {
+        let [a, b, c, _] = self.address(HUB).octets();
+        if self.shape.network == Network::Loopback { String::new() } else { format!("{a}.{b}.{c}.40-{a}.{b}.{c}.98") }
+    }
+
     pub fn socket(&self, host: Host, port: u16) -> SocketAddr {
         (self.address(host), if self.shape.network == Network::Loopback { port + LOOPBACK_SHIFT } else { port }).into()
     }
@@ -192,7 +201,14 @@ impl Layout {
 #[cfg(test)]
 impl Layout {
     pub fn example(stores: u8, control_planes: u8, nodes: u8, network: Network) -> Self {
-        let shape = Shape { nodes: (1..=nodes).collect(), stores, control_planes, network, upstream: BTreeSet::new() };
+        let shape = Shape {
+            nodes: (1..=nodes).collect(),
+            stores,
+            control_planes,
+            network,
+            upstream: BTreeSet::new(),
+            gateway: false,
+        };
         Self { shape, id: 0x0102, front_port: 27_000 }
     }
 }

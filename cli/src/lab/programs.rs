@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT, PROXY_USER};
+use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT, GATEWAY_USER, PROXY_USER};
 use crate::lab::keyring::KEYRING;
 use crate::lab::layout::{
     API_PORT, Host, Layout, Network, POD_RANGE, SERVICE_RANGE, STORE_PEER_PORT, STORE_PORT, Shape,
@@ -13,8 +13,8 @@ use crate::lab::{Lab, node, upstream};
 
 /// A member's data may take this much. A full disk, as a fault, uses it up.
 pub const STORE_QUOTA_BYTES: u64 = 8 << 30;
-pub const COMPONENTS: [Role; 5] =
-    [Role::Store, Role::ApiServer, Role::Scheduler, Role::ControllerManager, Role::NodeAgent];
+pub const COMPONENTS: [Role; 6] =
+    [Role::Store, Role::ApiServer, Role::Scheduler, Role::ControllerManager, Role::NodeAgent, Role::Gateway];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,6 +28,7 @@ pub enum Role {
     Init,
     Containerd,
     NodeAgent,
+    Gateway,
     /// kube-proxy, which runs only beside a kubelet.
     Proxy,
     Supervisor,
@@ -52,7 +53,7 @@ impl Role {
 
     /// Whether it runs in the namespaces of a node's init.
     pub fn needs_init(self) -> bool {
-        matches!(self, Self::Containerd | Self::NodeAgent | Self::Proxy)
+        matches!(self, Self::Containerd | Self::NodeAgent | Self::Gateway | Self::Proxy)
     }
 
     pub fn on(self, host: Host) -> Program {
@@ -67,13 +68,14 @@ impl Role {
             Self::Scheduler => "keelson-scheduler",
             Self::ControllerManager => "keelson-controller-manager",
             Self::NodeAgent => "keelson-nodeagent",
+            Self::Gateway => "keelson-gateway",
             Self::Balancer | Self::Init | Self::Supervisor | Self::Delayer => "keelson",
             Self::Containerd => "containerd",
             Self::Proxy => "kube-proxy",
         }
     }
 
-    /// Where it serves probes. Only the cluster's five components do.
+    /// Where it serves probes. Only the components do.
     pub fn port(self) -> Option<u16> {
         match self {
             Self::Store => Some(STORE_PORT),
@@ -81,6 +83,7 @@ impl Role {
             Self::Scheduler => Some(10259),
             Self::ControllerManager => Some(10257),
             Self::NodeAgent => Some(10250),
+            Self::Gateway => Some(10260),
             Self::Balancer | Self::Init | Self::Containerd | Self::Proxy | Self::Supervisor | Self::Delayer => None,
         }
     }
@@ -111,7 +114,14 @@ impl Shape {
     }
 
     pub fn programs_on(&self, host: Host) -> impl Iterator<Item = Program> + use<> {
-        host.programs().chain(self.has_kubelet(host).then_some(Role::Proxy.on(host)))
+        let gateway = self.has_gateway(host).then_some(Role::Gateway.on(host));
+        host.programs().chain(gateway).chain(self.has_kubelet(host).then_some(Role::Proxy.on(host)))
+    }
+
+    /// Only our API server has its role, and only our agents answer for its address.
+    pub fn has_gateway(&self, host: Host) -> bool {
+        let has_own_api = self.control_hosts().any(|host| !self.is_upstream(Role::ApiServer.on(host)));
+        self.gateway && has_own_api && matches!(host, Host::Node(_)) && !self.has_kubelet(host)
     }
 
     pub fn programs_of(&self, role: Role) -> impl Iterator<Item = Program> {
@@ -136,6 +146,7 @@ impl Program {
             Role::Init => format!("{host}.init"),
             Role::Containerd => format!("{host}.containerd"),
             Role::NodeAgent => format!("{host}.nodeagent"),
+            Role::Gateway => format!("{host}.gateway"),
             Role::Proxy => format!("{host}.proxy"),
         }
     }
@@ -179,9 +190,12 @@ impl Program {
             Role::ApiServer => self.api_server(lab),
             Role::Scheduler => [self.serving(lab, &self.name()), client(lab, "scheduler")].concat(),
             Role::ControllerManager => {
-                [self.serving(lab, &self.name()), client(lab, "controller-manager"), controllers(lab)].concat()
+                let addresses = vec![("load-balancer-addresses", lab.layout.balancer_addresses())];
+                [self.serving(lab, &self.name()), client(lab, "controller-manager"), controllers(lab), addresses]
+                    .concat()
             }
-            Role::NodeAgent => [self.serving(lab, &host), client(lab, &host), self.agent(lab)].concat(),
+            Role::NodeAgent => [self.serving(lab, &host), client(lab, &host), self.node(lab), self.agent(lab)].concat(),
+            Role::Gateway => [self.serving(lab, &host), client(lab, GATEWAY_USER), self.node(lab)].concat(),
         };
         let extra = lab.extra_flags.iter().filter(|(role, _)| *role == self.role).map(|(_, flag)| flag.clone());
         let telemetry = lab.telemetry_flags.iter().filter(|_| COMPONENTS.contains(&self.role) && !is_upstream).cloned();
@@ -249,10 +263,12 @@ impl Program {
         [self.serving(lab, &self.name()), own].concat()
     }
 
+    fn node(self, lab: &Lab) -> Flags {
+        vec![("node-name", self.host.to_string()), ("node-ip", lab.layout.address(self.host).to_string())]
+    }
+
     fn agent(self, lab: &Lab) -> Flags {
         vec![
-            ("node-name", self.host.to_string()),
-            ("node-ip", lab.layout.address(self.host).to_string()),
             ("cluster-dns", lab.layout.address(self.host).to_string()),
             ("container-runtime-endpoint", format!("unix://{}", node::CONTAINERD_SOCKET)),
             ("network-kubeconfig", lab.kubeconfig(PROXY_USER)),

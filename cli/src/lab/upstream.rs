@@ -22,7 +22,7 @@ impl Role {
             Self::ControllerManager => Some("kube-controller-manager"),
             Self::NodeAgent => Some("kubelet"),
             Self::Proxy => Some("kube-proxy"),
-            Self::Balancer | Self::Init | Self::Containerd | Self::Supervisor | Self::Delayer => None,
+            Self::Gateway | Self::Balancer | Self::Init | Self::Containerd | Self::Supervisor | Self::Delayer => None,
         }
     }
 }
@@ -44,7 +44,8 @@ impl Shape {
     pub fn check_upstream(&self) -> Result<()> {
         for word in &self.upstream {
             ensure!(
-                Role::named(word).is_some() || self.programs().into_iter().any(|program| means(word, program)),
+                Role::named(word).and_then(Role::upstream_executable).is_some()
+                    || self.programs().into_iter().any(|program| means(word, program)),
                 "--upstream takes store, apiserver, scheduler, controller-manager, nodeagent, or one of the lab's \
                  programs in these roles, such as apiserver-1 or node-1.nodeagent; {word:?} is none"
             );
@@ -56,7 +57,8 @@ impl Shape {
 }
 
 fn means(word: &str, program: Program) -> bool {
-    Role::named(word) == Some(program.role) || COMPONENTS.contains(&program.role) && word == program.name()
+    let has_twin = COMPONENTS.contains(&program.role) && program.role.upstream_executable().is_some();
+    has_twin && (Role::named(word) == Some(program.role) || word == program.name())
 }
 
 pub(super) fn flags(program: Program, lab: &Lab) -> Flags {
@@ -80,7 +82,7 @@ pub(super) fn flags(program: Program, lab: &Lab) -> Flags {
             // The size of the table of connections is the whole machine's.
             ("conntrack-max-per-core", "0".into()),
         ],
-        Role::Balancer | Role::Init | Role::Containerd | Role::Supervisor | Role::Delayer => Vec::new(),
+        Role::Gateway | Role::Balancer | Role::Init | Role::Containerd | Role::Supervisor | Role::Delayer => Vec::new(),
     }
 }
 
@@ -198,7 +200,8 @@ mod tests {
 
     #[test]
     fn a_choice_that_cannot_work_is_refused() {
-        for word in ["", "kubelet", "apiserver-3", "balancer", "node-1", "node-1.containerd", "node-1.proxy"] {
+        for word in ["", "kubelet", "gateway", "apiserver-3", "balancer", "node-1", "node-1.containerd", "node-1.proxy"]
+        {
             assert!(swapped(word).unwrap_err().to_string().ends_with(&format!("{word:?} is none")), "{word}");
         }
         assert!(swapped("store-2").unwrap_err().to_string().contains("cannot be members of one store"));

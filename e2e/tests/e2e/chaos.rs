@@ -33,6 +33,18 @@ fn a_seed_passes() {
 }
 
 #[test]
+fn no_request_fails_without_a_control_plane_or_in_a_rolling_update() {
+    let lab = Lab::up(&["--isolated", "--nodes", "2"]);
+    let scenario = "faults:\n- {at: 1s, for: 12s, do: kill control-planes}\n- {at: 1s, for: 12s, do: kill stores}\n";
+    fs::write(lab.home().join("scenario.yaml"), scenario).unwrap();
+    let verdicts = lab.keelson(&["chaos", "scenario.yaml"]).succeeds();
+    assert!(verdicts.contains("✓ no request fails"), "{verdicts}");
+    let history: Value =
+        serde_json::from_slice(&fs::read(lab.home().join("chaos-report/history.json")).unwrap()).unwrap();
+    assert!(history["traffic"]["excusedFrom"].is_null() && history["traffic"]["rolledFrom"].is_number());
+}
+
+#[test]
 fn a_store_that_forgets_is_caught_and_ctrl_c_heals() {
     let lab = Lab::without_nodes();
     fs::write(lab.home().join("scenario.yaml"), "duration: 1h\nfaults:\n- {at: 0s, do: pause scheduler-1}\n").unwrap();

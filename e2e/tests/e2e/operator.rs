@@ -9,8 +9,7 @@ fn a_crontab_gets_a_cron_job_and_leaves_nothing_behind() {
     let (lab, operator) = (Lab::without_nodes(), || Command::new(program("crontab-operator")));
     lab.apply(&operator().arg("crd").succeeds());
     lab.kubectl(&["wait", "--for=condition=Established", "crd/crontabs.stable.example.com"]).succeeds();
-    let _running =
-        Background::start(operator().env("KUBECONFIG", lab.folder().join("kubeconfig")));
+    let _running = Background::start(operator().env("KUBECONFIG", lab.folder().join("kubeconfig")));
 
     let tab = |name: &str, when: &str| {
         let spec = format!("{{cronSpec: '{when}', image: task}}");

@@ -62,7 +62,9 @@ fn an_important_pod_preempts_and_why_tells_beforehand() {
     assert_eq!(lab.field("pods", ".items[*].metadata.name").unwrap(), "low");
 
     lab.apply(&high);
-    eventually_is("PreemptionByScheduler", || lab.field("pod/low", r#".status.conditions[?(@.type=="DisruptionTarget")].reason"#));
+    eventually_is("PreemptionByScheduler", || {
+        lab.field("pod/low", r#".status.conditions[?(@.type=="DisruptionTarget")].reason"#)
+    });
     eventually_is("a", || lab.field("pod/high", ".status.nominatedNodeName"));
     lab.kubectl(&["delete", "pod", "low", "--force"]).succeeds();
     eventually_is("a", || lab.field("pod/high", ".spec.nodeName"));
@@ -75,7 +77,11 @@ fn a_gang_is_placed_whole_or_not_at_all() {
     std::fs::write(lab.home().join("gang.yaml"), file).unwrap();
     let mut command = Command::new(program("gang-scheduler"));
     command.current_dir(lab.home()).args(["--config=gang.yaml", "--secure-port=0", "--bind-address=127.0.0.1"]);
-    for (flag, file) in [("--tls-cert-file", "scheduler-1.crt"), ("--tls-private-key-file", "scheduler-1.key"), ("--client-ca-file", "ca.crt")] {
+    for (flag, file) in [
+        ("--tls-cert-file", "scheduler-1.crt"),
+        ("--tls-private-key-file", "scheduler-1.key"),
+        ("--client-ca-file", "ca.crt"),
+    ] {
         command.arg(flag).arg(lab.folder().join("pki").join(file));
     }
     let _scheduler = Background::start(command.arg("--kubeconfig").arg(lab.folder().join("kubeconfig")));
@@ -83,7 +89,8 @@ fn a_gang_is_placed_whole_or_not_at_all() {
     let join = |name: &str| {
         lab.apply(&manifest(name, "gang.keelson.dev/name: trio, gang.keelson.dev/size: '3'", "schedulerName: gang"));
     };
-    let placed = || lab.field("pods", ".items[*].spec.nodeName").map(|nodes| nodes.split_whitespace().count().to_string());
+    let placed =
+        || lab.field("pods", ".items[*].spec.nodeName").map(|nodes| nodes.split_whitespace().count().to_string());
     ["a", "b"].into_iter().for_each(|name| add_node(&lab, name));
     ["one", "two", "three"].into_iter().for_each(join);
     eventually(|| {

@@ -71,10 +71,13 @@ impl Plugin for Gang {
     /// Bound members count too, so that a pod which replaces one of them need not wait.
     fn pre_filter<'a>(&'a self, pod: &'a PodInfo, cluster: &'a Cluster) -> Result<Option<Filter<'a>>, Refusal> {
         let Some(gang) = gang_of(pod) else { return Ok(None) };
-        size_of(pod).ok_or_else(|| Refusal::new(format!("node(s) need the pod's label {SIZE} to be a number above 0")))?;
+        size_of(pod)
+            .ok_or_else(|| Refusal::new(format!("node(s) need the pod's label {SIZE} to be a number above 0")))?;
         let named = Requirement { key: NAME.to_owned(), operator: Operator::Equals, values: vec![gang.1.clone()] };
-        let nodes = cluster.count_pods(&gang.0, &Selector { requirements: vec![named] });
-        let members = nodes.flat_map(|(node, _)| node.pods.values()).filter(|other| gang_of(other).as_ref() == Some(&gang));
+        let selector = Selector { requirements: vec![named] };
+        let nodes = cluster.count_pods(&gang.0, &selector);
+        let members =
+            nodes.flat_map(|(node, _)| node.pods.values()).filter(|other| gang_of(other).as_ref() == Some(&gang));
         let bound = members.filter(|other| other.standing == Standing::Staying && !other.pod.spec.node_name.is_empty());
         self.state.lock().bound = bound.map(|other| other.uid().to_owned()).collect();
         Ok(None)

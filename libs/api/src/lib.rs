@@ -23,6 +23,7 @@ pub mod reflect;
 mod scalar;
 pub mod schema;
 mod selector;
+mod service;
 pub mod wire;
 pub mod yaml;
 

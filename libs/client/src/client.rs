@@ -85,6 +85,11 @@ impl Client {
         Api::new(self.clone(), resource)
     }
 
+    /// The verbs of a custom resource, whose `spec` and `status` stay JSON. Write to it with patches.
+    pub fn custom(&self, resource: ApiResource) -> Api<keelson_api::meta::Unstructured> {
+        Api::new(self.clone(), resource)
+    }
+
     /// The body of a successful answer.
     pub async fn send(&self, request: &Request) -> Result<Bytes> {
         self.open(request).await?.body(request.timeout).await

@@ -37,6 +37,11 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     Arc::new(CryptoProvider { kx_groups, ..default_provider() })
 });
 
+/// The cryptography of every TLS connection.
+pub fn provider() -> Arc<CryptoProvider> {
+    PROVIDER.clone()
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {}: {cause}", path.display())]

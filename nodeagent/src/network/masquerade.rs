@@ -2,14 +2,17 @@
 
 use ipnet::Ipv4Net;
 
-/// `nft` applies a script as one change. Only our own chain is touched.
-pub fn rules(pods: Ipv4Net, cluster: Ipv4Net) -> String {
-    let cluster = cluster.trunc();
-    format!(
-        "add table ip keelson
-add chain ip keelson leaving {{ type nat hook postrouting priority srcnat; }}
-flush chain ip keelson leaving
-add rule ip keelson leaving ip saddr {pods} ip daddr != {cluster} ip daddr != 224.0.0.0/4 masquerade
-"
-    )
+use super::nft::{Entries, Table};
+
+const CHAIN: &str = "leaving";
+
+pub fn table() -> Table<()> {
+    Table::new("ip", "keelson", CHAIN)
+}
+
+pub fn rules(pods: Ipv4Net, cluster: Ipv4Net) -> Entries {
+    let rule = format!("ip saddr {pods} ip daddr != {} ip daddr != 224.0.0.0/4 masquerade", cluster.trunc());
+    let mut entries = Entries::default();
+    entries.chain(CHAIN, ["type nat hook postrouting priority 100".to_owned(), rule]);
+    entries
 }

@@ -25,6 +25,7 @@ use crate::config::container::Parts;
 use crate::config::resources::Limits;
 use crate::config::sandbox::Surroundings;
 use crate::config::{self, dns, env};
+use crate::network::policy;
 use crate::runtime::Observed;
 use crate::sources::{PodSources, Source};
 use crate::static_pods::is_static;
@@ -193,10 +194,13 @@ impl Executor {
     async fn gather(&self, container: &Container) -> Result<(cri::Image, env::Env), Problem> {
         let misconfigured = |error| Problem::new("CreateContainerConfigError", error);
         self.admit_ephemeral(&container.name).map_err(misconfigured)?;
-        let image = image::ensure(self, container).await?;
+        let addresses = self.addresses();
+        let (image, covered) =
+            tokio::join!(image::ensure(self, container), policy::cover(&self.agent, &self.pod, &addresses));
+        let (image, ()) = (image?, covered.map_err(misconfigured)?);
         let contents = self.sources.read(Source::of_environment(container)).await;
         let links = env::service_links(&self.pod, &self.agent.services.all(!is_static(&self.pod)).await);
-        let env = env::environment(container, self.agent.downward(&self.pod, &self.addresses()), &contents, links);
+        let env = env::environment(container, self.agent.downward(&self.pod, &addresses), &contents, links);
         Ok((image, env.map_err(misconfigured)?))
     }
 

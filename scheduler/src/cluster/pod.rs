@@ -87,7 +87,8 @@ impl PodInfo {
         *self.shape.get_or_init(|| {
             let spec = &self.pod.spec;
             let images = Vec::from_iter(spec.init_containers.iter().chain(&spec.containers).map(|it| &it.image));
-            let tolerations = Vec::from_iter(spec.tolerations.iter().map(|it| (&it.key, &it.operator, &it.value, &it.effect)));
+            let tolerations =
+                Vec::from_iter(spec.tolerations.iter().map(|it| (&it.key, &it.operator, &it.value, &it.effect)));
             let affinity = spec.affinity.as_deref().map(Message::to_protobuf);
             let spread = Vec::from_iter(spec.topology_spread_constraints.iter().map(Message::to_protobuf));
             let needs = (&self.requests, &self.presumed, &self.host_ports, images);

@@ -55,7 +55,8 @@ impl PodTerm {
     pub(super) fn all(pod: &Pod) -> Vec<Arc<Self>> {
         let mut terms = Vec::new();
         let mut read = |required: &[PodAffinityTerm], wish, preferred: &[WeightedPodAffinityTerm], sign: i64| {
-            let weighted = preferred.iter().map(|it| (&it.pod_affinity_term, Wish::Weight(sign * i64::from(it.weight))));
+            let weighted =
+                preferred.iter().map(|it| (&it.pod_affinity_term, Wish::Weight(sign * i64::from(it.weight))));
             let stated = required.iter().map(|term| (term, wish)).chain(weighted);
             terms.extend(stated.map(|(term, wish)| Arc::new(Self::new(term, wish, &pod.metadata.namespace))));
         };

@@ -77,7 +77,10 @@ impl Configuration {
         let warnings = idle.map(|path| format!("{path} has no effect on this scheduler")).collect();
         let parsed = Self { warnings, ..settings(whole)? };
         ensure!(parsed.extenders.is_empty(), "extenders are not supported: write a plugin instead");
-        ensure!(parsed.leader_election.resource_lock.as_deref().is_none_or(|it| it == "leases"), "resourceLock must be leases");
+        ensure!(
+            parsed.leader_election.resource_lock.as_deref().is_none_or(|it| it == "leases"),
+            "resourceLock must be leases"
+        );
         let Backoff { first, longest } = parsed.backoff();
         ensure!(
             !first.is_zero() && first <= longest,

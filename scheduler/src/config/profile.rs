@@ -10,7 +10,8 @@ use crate::Profile;
 use crate::framework::Point;
 
 /// Upstream's plugins that have no twin here. Files name them, mostly to switch them off.
-const MISSING: [&str; 5] = ["VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "DynamicResources"];
+const MISSING: [&str; 5] =
+    ["VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "DynamicResources"];
 const ALL: &str = "*";
 
 #[derive(Default, Deserialize)]
@@ -85,7 +86,8 @@ impl StatedProfile {
             ensure!(seen.insert(name), "pluginConfig names {name} twice");
             let Some(position) = editor.wanted(name)? else { continue };
             let member = &mut editor.profile.members[position];
-            member.plugin = member.plugin.configured(args.clone()).with_context(|| format!("the args of {name}"))?.into();
+            member.plugin =
+                member.plugin.configured(args.clone()).with_context(|| format!("the args of {name}"))?.into();
         }
         Ok(editor.profile)
     }
@@ -115,7 +117,8 @@ impl Editor<'_> {
             let is_back = |name| before.enabled.iter().any(|it| it.name == name);
             for position in self.profile.points[point as usize].iter().filter(|position| off.contains(position)) {
                 let name = self.profile.members[*position].plugin.name();
-                let warning = format!("{name} is disabled at {field} alone, which has no effect: disable it at the next point");
+                let warning =
+                    format!("{name} is disabled at {field} alone, which has no effect: disable it at the next point");
                 self.warnings.extend((!is_back(name)).then_some(warning));
             }
         }
@@ -126,7 +129,8 @@ impl Editor<'_> {
         }
 
         let (order, sort) = (self.profile.order.name(), &plugins.queue_sort);
-        let is_kept = sort.enabled.iter().all(|it| it.name == order) && (sort.disabled.is_empty() || !sort.enabled.is_empty());
+        let is_kept =
+            sort.enabled.iter().all(|it| it.name == order) && (sort.disabled.is_empty() || !sort.enabled.is_empty());
         ensure!(is_kept, "queueSort must be {order}, the only one that this program has");
         Ok(())
     }

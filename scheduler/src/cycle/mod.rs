@@ -98,7 +98,9 @@ impl Search {
                 Ok(()) => candidates.push(position),
                 Err((member, refusal)) => {
                     diagnosis.note(member, refusal, 1);
-                    diagnosis.hopeful.extend(member.plugin.preemption_could_help(pod, &nodes[position]).then_some(position));
+                    diagnosis
+                        .hopeful
+                        .extend(member.plugin.preemption_could_help(pod, &nodes[position]).then_some(position));
                 }
             }
             if candidates.len() == enough {

@@ -111,7 +111,8 @@ impl Engine {
                 observers.for_each(|plugin| plugin.post_filter(&pod, &self.cluster, &diagnosis));
                 self.queue.park(pod.uid(), (index, diagnosis.refused_by), now);
                 if let Some(nomination) = &diagnosis.nomination {
-                    let kept = nominee.take_if(|old| old.node == nomination.node).filter(|_| nomination.victims.is_empty());
+                    let kept =
+                        nominee.take_if(|old| old.node == nomination.node).filter(|_| nomination.victims.is_empty());
                     self.nominate(kept.unwrap_or_else(|| Nominee::new(&pod, nomination)));
                 }
                 Decision::Unschedulable { pod, diagnosis }
@@ -172,7 +173,9 @@ impl Engine {
             match nominee.filter(|nominee| is_hopeful && nominee.awaits_victims(cluster)) {
                 Some(nominee) => {
                     diagnosis.nomination = Some(Nomination { node: nominee.node.clone(), victims: Vec::new() });
-                    diagnosis.remarks.push("preemption: not eligible due to a terminating pod on the nominated node.".into());
+                    diagnosis
+                        .remarks
+                        .push("preemption: not eligible due to a terminating pod on the nominated node.".into());
                 }
                 None => cycle::make_room(profile, pod, cluster, &mut diagnosis),
             }

@@ -126,7 +126,8 @@ impl PodQueue {
         let mut woken = Vec::new();
         for (refusers, kinds) in &self.unschedulable {
             let Some(is_helped) = test_for(*refusers) else { continue };
-            let helped = kinds.values().filter(|uids| uids.first().is_some_and(|uid| is_helped(&self.entries[uid].pod)));
+            let helped =
+                kinds.values().filter(|uids| uids.first().is_some_and(|uid| is_helped(&self.entries[uid].pod)));
             woken.extend(helped.flatten().cloned());
         }
         let backoff = self.backoff;

@@ -142,7 +142,12 @@ pub trait Plugin: Send + Sync + 'static {
     }
 
     /// Called when no node fits, until a plugin nominates one. An error says why not, in the pod's message.
-    fn make_room(&self, pod: &PodInfo, trial: &mut Trial<'_>, diagnosis: &Diagnosis) -> Option<Result<Nomination, String>> {
+    fn make_room(
+        &self,
+        pod: &PodInfo,
+        trial: &mut Trial<'_>,
+        diagnosis: &Diagnosis,
+    ) -> Option<Result<Nomination, String>> {
         None
     }
 

@@ -147,7 +147,8 @@ impl Term {
             let cycle = async {
                 let mut reservation = reservation?;
                 if let Some(called_off) = called_off {
-                    let permit = tokio::select! { permit = reservation.permitted() => permit, _ = called_off => Ok(()) };
+                    let permit =
+                        tokio::select! { permit = reservation.permitted() => permit, _ = called_off => Ok(()) };
                     let is_wanted = self.waiting.lock().remove(pod.uid()).is_some();
                     Refusal::unless(is_wanted, "it was preempted or deleted while it waited")?;
                     permit?;
@@ -200,7 +201,8 @@ impl Term {
                 last_transition_time: Some(Time::now()),
                 ..PodCondition::default()
             };
-            let mark = json!({"metadata": {"uid": victim.metadata.uid}, "status": {"conditions": [condition.to_value()]}});
+            let mark =
+                json!({"metadata": {"uid": victim.metadata.uid}, "status": {"conditions": [condition.to_value()]}});
             let (api, key) = (self.scheduler.client.api::<Pod>(), Key::of(victim));
             api.patch_status(&key, &Patch::Strategic(mark)).await.optional()?;
             api.delete(&key, &delete_exactly(&victim.metadata)).await.optional()?;

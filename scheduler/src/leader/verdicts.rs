@@ -39,7 +39,9 @@ impl Verdicts {
             observed_generation: pod.metadata.generation,
             ..PodCondition::default()
         };
-        self.latest.lock().insert(Key::of(pod), Verdict { pod_uid: pod.metadata.uid.clone(), condition, nominated_node });
+        self.latest
+            .lock()
+            .insert(Key::of(pod), Verdict { pod_uid: pod.metadata.uid.clone(), condition, nominated_node });
         self.unwritten.add(Key::of(pod));
     }
 

@@ -138,7 +138,8 @@ impl Plugin for NodeResourcesBalancedAllocation {
         // Pods that ask for nothing change no balance, and would all go to one node.
         names.iter().find(|name| pod.requests.of(name) > 0)?;
         score(move |node| {
-            let share = |name| (node.requested.of(name) + pod.requests.of(name)) as f64 / node.allocatable.of(name) as f64;
+            let share =
+                |name| (node.requested.of(name) + pod.requests.of(name)) as f64 / node.allocatable.of(name) as f64;
             let shares = names.iter().filter(|name| node.allocatable.of(name) > 0).map(|name| share(name).min(1.0));
             let count = shares.clone().count().max(1) as f64;
             let mean = shares.clone().sum::<f64>() / count;

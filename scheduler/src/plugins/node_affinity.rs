@@ -77,7 +77,8 @@ impl NodeAffinity {
         let own = pod.pod.spec.node_affinity().map(preferred).unwrap_or_default();
         own.first().or(self.added_preferred.first())?;
         score(move |node| {
-            let met = own.iter().chain(&self.added_preferred).filter(|(term, _)| term.matches(&node.name, &node.labels));
+            let met =
+                own.iter().chain(&self.added_preferred).filter(|(term, _)| term.matches(&node.name, &node.labels));
             met.map(|(_, weight)| weight).sum()
         })
     }
@@ -86,10 +87,14 @@ impl NodeAffinity {
 impl Plugin for NodeAffinity {
     fn configured(&self, args: Value) -> Result<Box<dyn Plugin>> {
         let added: core::NodeAffinity = message(&settings::<Settings>(args)?.added_affinity)?;
-        let required = added.required_during_scheduling_ignored_during_execution.as_ref().map(|it| &it.node_selector_terms);
+        let required =
+            added.required_during_scheduling_ignored_during_execution.as_ref().map(|it| &it.node_selector_terms);
         let wished = added.preferred_during_scheduling_ignored_during_execution.iter().map(|it| &it.preference);
         let mut all = required.into_iter().flatten().chain(wished);
-        ensure!(all.all(|term| NodeTerm::new(term).is_some()), "a term of addedAffinity is empty, or has an unknown operator");
+        ensure!(
+            all.all(|term| NodeTerm::new(term).is_some()),
+            "a term of addedAffinity is empty, or has an unknown operator"
+        );
         let added_required = required.map(|terms| terms.iter().filter_map(NodeTerm::new).collect());
         Ok(Box::new(Self { added_required, added_preferred: preferred(&added) }))
     }

@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::cluster::{Counted, PodQuery, PodTerm, Tally, Wish};
 use crate::config::settings;
 use crate::{
-    Cluster, ClusterChange, ClusterEvent, Filter, MAX_SCORE, NodeInfo, Obstacle, Plugin, PodInfo, Refusal, Reuse, Score,
-    Standing, filter, score,
+    Cluster, ClusterChange, ClusterEvent, Filter, MAX_SCORE, NodeInfo, Obstacle, Plugin, PodInfo, Refusal, Reuse,
+    Score, Standing, filter, score,
 };
 
 const ALONE: &str = "node(s) didn't match pod affinity rules";
@@ -59,8 +59,13 @@ impl Rule<'_> {
         let selector = self.term.selector.as_ref().map(ToString::to_string).unwrap_or_default();
         let (detail, remedy) = match self.reason {
             ALONE => (format!("no pod with [{selector}] is"), "start such a pod there, or drop that affinity"),
-            CROWDED => (format!("{pods} pod(s) with [{selector}] are"), "move them away, or only prefer that anti-affinity"),
-            _ => (format!("{pods} pod(s) with an anti-affinity to [{selector}] are"), "move them away, or relabel the pod"),
+            CROWDED => {
+                (format!("{pods} pod(s) with [{selector}] are"), "move them away, or only prefer that anti-affinity")
+            }
+            _ => (
+                format!("{pods} pod(s) with an anti-affinity to [{selector}] are"),
+                "move them away, or relabel the pod",
+            ),
         };
         Obstacle::new(format!("{detail} in {key}={value}"), remedy)
     }

@@ -41,14 +41,20 @@ impl Plugin for DefaultPreemption {
         Ok(Box::new(plugin))
     }
 
-    fn make_room(&self, pod: &PodInfo, trial: &mut Trial<'_>, diagnosis: &Diagnosis) -> Option<Result<Nomination, String>> {
+    fn make_room(
+        &self,
+        pod: &PodInfo,
+        trial: &mut Trial<'_>,
+        diagnosis: &Diagnosis,
+    ) -> Option<Result<Nomination, String>> {
         if pod.pod.spec.preemption_policy.as_deref() == Some("Never") {
             return Some(Err("preemption: not eligible due to preemptionPolicy=Never.".to_owned()));
         }
         let hopeful = &diagnosis.hopeful;
         let enough = (hopeful.len() * self.min_candidate_nodes_percentage / 100).max(self.min_candidate_nodes_absolute);
         let mut failures = Diagnosis { nodes: diagnosis.nodes, ..Diagnosis::default() };
-        Refusal::new("Preemption is not helpful for scheduling").count(&mut failures.reasons, diagnosis.nodes - hopeful.len());
+        Refusal::new("Preemption is not helpful for scheduling")
+            .count(&mut failures.reasons, diagnosis.nodes - hopeful.len());
         let (mut candidates, mut has_harmless) = (Vec::new(), false);
         for position in hopeful {
             match Candidate::at(*position, pod, trial) {
@@ -64,7 +70,10 @@ impl Plugin for DefaultPreemption {
             }
         }
         let best = candidates.into_iter().min_by_key(Candidate::harm).ok_or_else(|| format!("preemption: {failures}"));
-        Some(best.map(|best| Nomination { node: trial.cluster().nodes()[best.position].name.clone(), victims: best.victims }))
+        Some(best.map(|best| Nomination {
+            node: trial.cluster().nodes()[best.position].name.clone(),
+            victims: best.victims,
+        }))
     }
 
     fn reuse<'a>(&'a self, _: &'a PodInfo, _: &'a Cluster) -> Reuse<'a> {

@@ -43,7 +43,8 @@ impl NodeResourcesFit {
     /// Only extended resources can be ignored.
     fn ignores(&self, name: &str) -> bool {
         name.split_once('/').is_some_and(|(group, _)| {
-            self.ignored_resources.iter().any(|it| it == name) || self.ignored_resource_groups.iter().any(|it| it == group)
+            self.ignored_resources.iter().any(|it| it == name)
+                || self.ignored_resource_groups.iter().any(|it| it == group)
         })
     }
 }

@@ -11,8 +11,8 @@ use super::{node_affinity, taints};
 use crate::cluster::{Counted, PodQuery, Tally};
 use crate::config::{message, settings};
 use crate::{
-    Cluster, ClusterChange, ClusterEvent, Filter, MAX_SCORE, NodeInfo, Obstacle, Plugin, PodInfo, Refusal, Reuse, Score,
-    Standing, filter, fingerprint, score,
+    Cluster, ClusterChange, ClusterEvent, Filter, MAX_SCORE, NodeInfo, Obstacle, Plugin, PodInfo, Refusal, Reuse,
+    Score, Standing, filter, fingerprint, score,
 };
 
 const TOO_SKEWED: &str = "node(s) didn't match pod topology spread constraints";
@@ -77,7 +77,10 @@ impl Spread {
     fn obstacle(&self, node: &NodeInfo) -> Option<Obstacle> {
         let key = &self.tally.key;
         let Some((value, pods)) = node.labels.get(key).zip(self.tally.around(node)) else {
-            return Some(Obstacle::new(format!("the node lacks the label {key}"), format!("label the node with {key}")));
+            return Some(Obstacle::new(
+                format!("the node lacks the label {key}"),
+                format!("label the node with {key}"),
+            ));
         };
         let excess = Some(pods - self.limit()).filter(|excess| *excess > 0)?;
         let skew = self.max_skew + excess;
@@ -91,14 +94,22 @@ impl Spread {
 
 impl PodTopologySpread {
     /// The constraints with this `whenUnsatisfiable`, each with its selector. `None` selects no pod.
-    fn constraints<'a>(&'a self, pod: &'a PodInfo, cluster: &Cluster, mode: &str) -> Vec<(Cow<'a, Constraint>, Option<Selector>)> {
-        let (stated, in_mode) = (&pod.pod.spec.topology_spread_constraints, |it: &&Constraint| it.when_unsatisfiable == mode);
+    fn constraints<'a>(
+        &'a self,
+        pod: &'a PodInfo,
+        cluster: &Cluster,
+        mode: &str,
+    ) -> Vec<(Cow<'a, Constraint>, Option<Selector>)> {
+        let (stated, in_mode) =
+            (&pod.pod.spec.topology_spread_constraints, |it: &&Constraint| it.when_unsatisfiable == mode);
         if !stated.is_empty() {
             return stated.iter().filter(in_mode).map(|it| (Cow::Borrowed(it), selector(it, pod))).collect();
         }
         let applies = self.defaults.as_ref().map_or(mode == SOFT, |listed| listed.iter().any(|it| in_mode(&it)));
         let siblings = applies.then(|| cluster.background().siblings(&pod.pod.metadata)).flatten();
-        let system = |(key, max_skew): (&str, _)| Cow::Owned(Constraint { topology_key: key.into(), max_skew, ..Constraint::default() });
+        let system = |(key, max_skew): (&str, _)| {
+            Cow::Owned(Constraint { topology_key: key.into(), max_skew, ..Constraint::default() })
+        };
         let defaults = match (&siblings, &self.defaults) {
             (None, _) => Vec::new(),
             (_, Some(listed)) => listed.iter().filter(in_mode).map(Cow::Borrowed).collect(),
@@ -119,9 +130,11 @@ impl PodTopologySpread {
                 selector: selector.clone().unwrap_or_default(),
                 standings: &[Standing::Staying],
             };
-            let affinity = node_affinity::required(pod).filter(|_| stated.node_affinity_policy.as_deref() != Some("Ignore"));
+            let affinity =
+                node_affinity::required(pod).filter(|_| stated.node_affinity_policy.as_deref() != Some("Ignore"));
             let honours_taints = stated.node_taints_policy.as_deref() == Some("Honor");
-            let policies = (affinity.is_some() || honours_taints).then(|| (affinity.is_some(), honours_taints, pod.shape()));
+            let policies =
+                (affinity.is_some() || honours_taints).then(|| (affinity.is_some(), honours_taints, pod.shape()));
             let counts = |node: &NodeInfo| {
                 keys.iter().all(|key| node.labels.contains_key(*key))
                     && affinity.as_ref().is_none_or(|admits| admits(node))
@@ -132,7 +145,12 @@ impl PodTopologySpread {
                 min_domains: stated.min_domains.unwrap_or(1).into(),
                 selects_the_pod: selector.as_ref().is_some_and(|selector| selector.matches(&metadata.labels)),
                 needs_key,
-                tally: cluster.tally_among(Counted::Matching(&query), &stated.topology_key, fingerprint((&keys, policies)), counts),
+                tally: cluster.tally_among(
+                    Counted::Matching(&query),
+                    &stated.topology_key,
+                    fingerprint((&keys, policies)),
+                    counts,
+                ),
             }
         };
         constraints.iter().map(spread).collect()
@@ -143,10 +161,19 @@ impl Plugin for PodTopologySpread {
     fn configured(&self, args: Value) -> Result<Box<dyn Plugin>> {
         let Settings { defaulting_type, default_constraints } = settings(args)?;
         let listed: Vec<Constraint> = default_constraints.iter().map(message).collect::<Result<_>>()?;
-        ensure!(defaulting_type == Defaulting::List || listed.is_empty(), "defaultConstraints need the defaultingType List");
+        ensure!(
+            defaulting_type == Defaulting::List || listed.is_empty(),
+            "defaultConstraints need the defaultingType List"
+        );
         for it in &listed {
-            ensure!(it.label_selector.is_none() && it.match_label_keys.is_empty(), "a default constraint selects a pod's siblings, and takes no selector");
-            ensure!(it.max_skew > 0 && !it.topology_key.is_empty(), "a constraint needs a topologyKey, and a maxSkew above 0");
+            ensure!(
+                it.label_selector.is_none() && it.match_label_keys.is_empty(),
+                "a default constraint selects a pod's siblings, and takes no selector"
+            );
+            ensure!(
+                it.max_skew > 0 && !it.topology_key.is_empty(),
+                "a constraint needs a topologyKey, and a maxSkew above 0"
+            );
             ensure!([HARD, SOFT].contains(&it.when_unsatisfiable.as_str()), "whenUnsatisfiable is {HARD} or {SOFT}");
         }
         Ok(Box::new(Self { defaults: (defaulting_type == Defaulting::List).then_some(listed) }))
@@ -173,7 +200,8 @@ impl Plugin for PodTopologySpread {
     }
 
     fn could_help_pod(&self, pod: &PodInfo, change: &ClusterChange<'_>) -> bool {
-        let selectors = Vec::from_iter(self.constraints(pod, change.cluster, HARD).into_iter().filter_map(|(_, it)| it));
+        let selectors =
+            Vec::from_iter(self.constraints(pod, change.cluster, HARD).into_iter().filter_map(|(_, it)| it));
         let is_counted = |other: &&PodInfo| {
             let other = &other.pod.metadata;
             other.namespace == pod.pod.metadata.namespace && selectors.iter().any(|it| it.matches(&other.labels))

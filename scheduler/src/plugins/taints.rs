@@ -1,7 +1,8 @@
 use keelson_api::core::Taint;
 
 use crate::{
-    Cluster, ClusterChange, ClusterEvent, Filter, MAX_SCORE, NodeInfo, Obstacle, Plugin, PodInfo, Refusal, Reuse, Score, filter, scale_to_best, score,
+    Cluster, ClusterChange, ClusterEvent, Filter, MAX_SCORE, NodeInfo, Obstacle, Plugin, PodInfo, Refusal, Reuse,
+    Score, filter, scale_to_best, score,
 };
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -12,8 +13,7 @@ pub struct NodeUnschedulable;
 
 impl Plugin for NodeUnschedulable {
     fn pre_filter<'a>(&'a self, pod: &'a PodInfo, _: &'a Cluster) -> Result<Option<Filter<'a>>, Refusal> {
-        let cordon =
-            Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Taint::default() };
+        let cordon = Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Taint::default() };
         if pod.pod.spec.tolerates(&cordon) {
             return Ok(None);
         }

@@ -35,10 +35,7 @@ impl Plugin for UnsupportedRules {
 fn ignored(spec: &PodSpec) -> Vec<&'static str> {
     let claims =
         spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
-    let rules = [
-        (!spec.resource_claims.is_empty(), "spec.resourceClaims"),
-        (claims, "the claims in spec.volumes"),
-    ];
+    let rules = [(!spec.resource_claims.is_empty(), "spec.resourceClaims"), (claims, "the claims in spec.volumes")];
     rules.into_iter().filter_map(|(stated, field)| stated.then_some(field)).collect()
 }
 

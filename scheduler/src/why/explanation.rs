@@ -56,7 +56,7 @@ impl Explanation {
         }
         let tie = |verdict: &Verdict| (-verdict.total(), cluster.node(&verdict.node).map(|node| node.pods.len()));
         nodes.sort_by(|a, b| a.distance().total_cmp(&b.distance()).then_with(|| tie(a).cmp(&tie(b))));
-nodes.sort_by_key(|verdict| !verdict.obstacles.is_empty());
+        nodes.sort_by_key(|verdict| !verdict.obstacles.is_empty());
         Self { held_back, nodes, preemption }
     }
 
@@ -68,7 +68,8 @@ nodes.sort_by_key(|verdict| !verdict.obstacles.is_empty());
 
 /// Unlike a cycle, it goes on after a node's first refusal.
 fn judge(profile: &Profile, pod: &PodInfo, cluster: &Cluster) -> Vec<Verdict> {
-    let filters = Vec::from_iter(profile.plugins(Point::Filter).map(|plugin| (plugin, plugin.pre_filter(pod, cluster))));
+    let filters =
+        Vec::from_iter(profile.plugins(Point::Filter).map(|plugin| (plugin, plugin.pre_filter(pod, cluster))));
     let verdict = |node: &NodeInfo| {
         let mut obstacles = Vec::new();
         for (plugin, filter) in &filters {
@@ -101,10 +102,14 @@ impl fmt::Display for Explanation {
         }
         let Some(nearest) = refused.first() else { return Ok(()) };
         let rows = refused.iter().flat_map(|it| it.obstacles.iter().map(move |(plugin, found)| (it, plugin, found)));
-        table(out, "NODE\tREFUSED BY\tBECAUSE", rows.map(|(it, plugin, found)| format!("{}\t{plugin}\t{}", it.node, found.detail)))?;
+        table(
+            out,
+            "NODE\tREFUSED BY\tBECAUSE",
+            rows.map(|(it, plugin, found)| format!("{}\t{plugin}\t{}", it.node, found.detail)),
+        )?;
         if fitting.is_empty() {
             let mut remedies = Vec::from_iter(nearest.obstacles.iter().map(|(_, obstacle)| obstacle.remedy.as_str()));
-remedies.dedup();
+            remedies.dedup();
             writeln!(out, "\nThe smallest change, for {}: {}.", nearest.node, remedies.join("; and "))?;
         }
         if let Some(Nomination { node, victims }) = &self.preemption {

@@ -63,7 +63,10 @@ async fn subjects(Question { pod, filename, namespace }: &Question, client: &Cli
     let Some(path) = filename else {
         let asked = pod.as_deref().unwrap_or_default();
         let (kind, name) = asked.split_once('/').unwrap_or(("pod", asked));
-        ensure!(["pod", "pods", "po"].contains(&kind) && !name.is_empty(), "name a pod, as in pod/web, and not {asked:?}");
+        ensure!(
+            ["pod", "pods", "po"].contains(&kind) && !name.is_empty(),
+            "name a pod, as in pod/web, and not {asked:?}"
+        );
         return Ok(vec![(format!("pod/{name}"), api.get(&Key::new(namespace, name)).await?)]);
     };
     let text = std::fs::read(if path == "-" { "/dev/stdin".as_ref() } else { path.as_path() });
@@ -71,7 +74,8 @@ async fn subjects(Question { pod, filename, namespace }: &Question, client: &Cli
     let mut subjects = Vec::new();
     for (title, pod) in stated.with_context(|| path.display().to_string())? {
         // Defaults and admission add requests, tolerations and the priority.
-        let admitted = api.rehearse_create(&pod).await.with_context(|| format!("a pod of {title} could not be made"))?;
+        let admitted =
+            api.rehearse_create(&pod).await.with_context(|| format!("a pod of {title} could not be made"))?;
         subjects.push((title, admitted));
     }
     Ok(subjects)

@@ -29,14 +29,16 @@ struct World {
 }
 
 fn service() -> Service {
-    Service::from_value(&json!({"metadata": {"namespace": "0", "name": "web"}, "spec": {"selector": {"app": "0"}}})).unwrap()
+    Service::from_value(&json!({"metadata": {"namespace": "0", "name": "web"}, "spec": {"selector": {"app": "0"}}}))
+        .unwrap()
 }
 
 impl World {
     fn new(seed: u64, has_priorities: bool) -> Self {
         let (templates, nodes, pods, placements, victims) = Default::default();
         let random = StdRng::seed_from_u64(seed);
-        let mut world = Self { random, now: Instant::now(), engine: engine(&[]), templates, nodes, pods, placements, victims };
+        let mut world =
+            Self { random, now: Instant::now(), engine: engine(&[]), templates, nodes, pods, placements, victims };
         world.engine.record(&service(), true);
         world.templates = (0..5).map(|_| world.template(has_priorities)).collect();
         (0..8).for_each(|_| world.put_node());
@@ -116,13 +118,17 @@ impl World {
         let labels = json!({KEYS[0]: name, KEYS[1]: zone, KEYS[2]: self.below(25).to_string(), "disk": self.below(2).to_string()});
         let effect = ["NoSchedule", "PreferNoSchedule"].choose(&mut self.random);
         let taints = self.sometimes(4, |_| json!({"key": "team", "effect": effect}));
-        let images = self.sometimes(3, |it| json!({"names": [format!("image:{}", it.below(2))], "sizeBytes": 900 << 20}));
+        let images =
+            self.sometimes(3, |it| json!({"names": [format!("image:{}", it.below(2))], "sizeBytes": 900 << 20}));
         let room = json!({"cpu": 2 + self.below(5), "memory": format!("{}Gi", 2 + self.below(5)), "pods": 5});
-        let node = node(&name, json!({
-            "metadata": {"labels": labels},
-            "spec": {"taints": taints, "unschedulable": self.below(10) == 0},
-            "status": {"allocatable": room, "images": images},
-        }));
+        let node = node(
+            &name,
+            json!({
+                "metadata": {"labels": labels},
+                "spec": {"taints": taints, "unschedulable": self.below(10) == 0},
+                "status": {"allocatable": room, "images": images},
+            }),
+        );
         self.engine.apply_node(&node);
         self.nodes.insert(name, node);
     }

@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::{asking, decisions, node, pod};
 
 fn read(body: &str) -> anyhow::Result<(Configuration, Vec<Profile>)> {
-    let head = "\u{feff}# mine\r\n---\r\napiVersion: kubescheduler.config.k8s.io/v1\r\nkind: KubeSchedulerConfiguration";
+    let head =
+        "\u{feff}# mine\r\n---\r\napiVersion: kubescheduler.config.k8s.io/v1\r\nkind: KubeSchedulerConfiguration";
     let mut file = Configuration::parse(format!("{head}\r\n{body}\r\n---\r\n").as_bytes())?;
     file.profiles(&Profile::rules("test")).map(|profiles| (file, profiles))
 }
@@ -50,7 +51,11 @@ fn each_setting_moves_the_pod() {
         (fit("ignoredResources: [example.com/gpu]"), true),
         (fit("ignoredResourceGroups: [example.com]"), true),
         ("plugins: {filter: {disabled: [{name: '*'}]}}".to_owned(), true),
-        ("plugins: {multiPoint: {disabled: [{name: '*'}]}, filter: {enabled: [{name: NodeResourcesFit}]}}".to_owned(), false),
+        (
+            "plugins: {multiPoint: {disabled: [{name: '*'}]}, filter: {enabled: [{name: NodeResourcesFit}]}}"
+                .to_owned(),
+            false,
+        ),
     ] {
         assert_eq!(place(&profile, json!({"example.com/gpu": 1})).len() == 1, fits, "{profile}");
     }
@@ -63,7 +68,11 @@ fn what_has_no_effect_is_a_warning() {
     let (file, _) = read(body).unwrap();
     assert_eq!(file.backoff().first, Duration::from_secs(2));
     let named = ["parallelism", "VolumeZone", "NodeAffinity"];
-    assert!(file.warnings.len() == 3 && file.warnings.iter().zip(named).all(|(it, name)| it.contains(name)), "{:?}", file.warnings);
+    assert!(
+        file.warnings.len() == 3 && file.warnings.iter().zip(named).all(|(it, name)| it.contains(name)),
+        "{:?}",
+        file.warnings
+    );
 }
 
 #[test]
@@ -75,7 +84,10 @@ fn a_fault_is_named() {
         ("podInitialBackoffSeconds: 20".to_owned(), "no more than podMaxBackoffSeconds"),
         ("percentageOfNodesToScore: 101".to_owned(), "at most 100"),
         ("profiles: [{schedulerName: a}, {schedulerName: a}]".to_owned(), "two profiles"),
-        ("profiles: [{plugins: {score: {enabled: [{name: Best}]}}}]".to_owned(), "profiles[0]: there is no plugin Best"),
+        (
+            "profiles: [{plugins: {score: {enabled: [{name: Best}]}}}]".to_owned(),
+            "profiles[0]: there is no plugin Best",
+        ),
         ("profiles: [{plugins: {queueSort: {disabled: [{name: '*'}]}}}]".to_owned(), "queueSort must be PrioritySort"),
         (args("NodePorts", "a: 1"), "takes no settings"),
         (args("NodeResourcesFit", "scoringStrategy: {type: Most}"), "scoringStrategy.type: unknown variant"),

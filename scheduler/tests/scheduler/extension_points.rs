@@ -124,7 +124,8 @@ impl Plugin for Numbered {
 #[test]
 fn those_that_reserved_unreserve_in_reverse_order() {
     let log = Arc::default();
-    let profile = (1..=4).fold(Profile::empty("test"), |profile, number| profile.with(Numbered(number, Arc::clone(&log))));
+    let profile =
+        (1..=4).fold(Profile::empty("test"), |profile, number| profile.with(Numbered(number, Arc::clone(&log))));
     assert!(Reservation::take(&Arc::new(profile), &Arc::new(PodInfo::new(pod("web", json!({})))), "a").is_err());
     assert_eq!(*log.lock(), [2, 1]);
 }

@@ -6,11 +6,11 @@ mod extension_points;
 mod oracle;
 mod preemption;
 mod preferences;
-mod why;
 mod property;
 mod queues;
 mod rules;
 mod spread;
+mod why;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -64,9 +64,9 @@ fn has_company(pod: &Pod, node: &Node, placed: &Placed<'_>) -> bool {
     let company = Vec::from_iter(placed.iter().filter(|(other, _)| is_company(other)).map(|it| it.1));
     let has_key = |term: &&PodAffinityTerm, node: &Node| node.metadata.label(&term.topology_key).is_some();
     let is_first = is_company(pod) && !company.iter().any(|at| terms.iter().any(|term| has_key(term, at)));
-    terms.iter().all(|term| {
-        has_key(term, node) && (is_first || company.iter().any(|at| share(&term.topology_key, at, node)))
-    })
+    terms
+        .iter()
+        .all(|term| has_key(term, node) && (is_first || company.iter().any(|at| share(&term.topology_key, at, node))))
 }
 
 fn is_spread(stated: &TopologySpreadConstraint, pod: &Pod, node: &Node, nodes: &[&Node], placed: &Placed<'_>) -> bool {

@@ -40,13 +40,20 @@ fn the_fewest_and_least_important_pods_go() {
         (vec![("x", "a", 2, 5), ("y", "a", 2, 5), ("z", "b", 2, 10)], 10, "b: z"),
         (vec![("x", "a", 1, 1), ("y", "a", 2, 9), ("z", "b", 9, 10)], 5, "a: y"),
         (vec![("x", "a", 5, 10), ("z", "b", 9, 10)], 1, no_victims),
-        (vec![("x", "a", 1, 5)], 20, "preemption: 0/2 nodes are available: 2 Preemption is not helpful for scheduling."),
+        (
+            vec![("x", "a", 1, 5)],
+            20,
+            "preemption: 0/2 nodes are available: 2 Preemption is not helpful for scheduling.",
+        ),
     ] {
         let pods = Vec::from_iter(residents.iter().map(|(name, node, rank, size)| ranked(name, node, *rank, *size)));
         let mut engine = cluster(&["a", "b"], &pods);
         engine.apply_pod(&ranked("new", "", 5, tenths));
         assert_eq!(nomination(&mut engine, Instant::now()), expected);
-        assert_eq!(engine.cluster().nodes()[0].pods.values().filter(|it| it.uid() != "new").count(), residents.iter().filter(|it| it.1 == "a").count());
+        assert_eq!(
+            engine.cluster().nodes()[0].pods.values().filter(|it| it.uid() != "new").count(),
+            residents.iter().filter(|it| it.1 == "a").count()
+        );
     }
 }
 

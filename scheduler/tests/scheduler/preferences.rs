@@ -14,7 +14,8 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 /// `a` holds a large image and a pod of the app `db` with this spec.
 fn cluster(mut resident: Value) -> Engine {
     let images = json!([{"names": ["large:latest"], "sizeBytes": 900 << 20}]);
-    let host = |name, images| node(name, json!({"metadata": {"labels": {HOSTNAME: name}}, "status": {"images": images}}));
+    let host =
+        |name, images| node(name, json!({"metadata": {"labels": {HOSTNAME: name}}, "status": {"images": images}}));
     let mut engine = engine(&[host("a", images), host("b", json!([]))]);
     resident["nodeName"] = json!("a");
     engine.apply_pod(&labelled(pod("resident", resident), "db"));

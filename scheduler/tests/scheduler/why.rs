@@ -46,17 +46,25 @@ a     105    35                70
 #[test]
 fn each_rule_says_what_would_mend_it() {
     let nodes = [node("a", json!({"metadata": {"labels": {"zone": "east"}}}))];
-    let required = |rule: &str, terms| json!({"affinity": {rule: {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
-    let west = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["west"]}]}]});
+    let required =
+        |rule: &str, terms| json!({"affinity": {rule: {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
+    let west =
+        json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["west"]}]}]});
     let unlabelled = json!({"matchExpressions": [{"key": "app", "operator": "DoesNotExist"}]});
     let spread = json!({"topologyKey": "zone", "maxSkew": 1, "minDomains": 2, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": unlabelled});
     for (spec, expected) in [
         (json!({"nodeSelector": {"disk": "ssd"}}), "label the node disk=ssd."),
         (required("nodeAffinity", west), "wants zone In west, and the node has zone=east"),
-        (required("podAntiAffinity", json!([{"topologyKey": "zone", "labelSelector": unlabelled}])), "1 pod(s) with [!app] are in zone=east"),
+        (
+            required("podAntiAffinity", json!([{"topologyKey": "zone", "labelSelector": unlabelled}])),
+            "1 pod(s) with [!app] are in zone=east",
+        ),
         (required("podAffinity", json!([{"topologyKey": "rack"}])), "label the node with rack."),
         (json!({"topologySpreadConstraints": [spread]}), "raise maxSkew for zone by 1, to 2."),
-        (json!({"schedulingGates": [{"name": "quota"}]}), "SchedulingGates holds it back: the pod has the gates quota."),
+        (
+            json!({"schedulingGates": [{"name": "quota"}]}),
+            "SchedulingGates holds it back: the pod has the gates quota.",
+        ),
         (asking(json!({"example.com/gpu": 2})), "give the node 2 more of example.com/gpu."),
     ] {
         let text = why(&nodes, spec);

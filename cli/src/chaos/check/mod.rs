@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::chaos::history::{Ending, History, Outcome, Owner};
+use crate::chaos::history::{Ending, History, Outcome, Owner, Probe, Traffic, WAYS};
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
@@ -56,6 +56,15 @@ pub fn judge(history: &History, max_outage: Option<Duration>) -> Vec<Verdict> {
             verdict("the cluster converges", history.processes.len(), "processes", check_convergence(ending)),
         ]);
     }
+    if history.traffic.visits.iter().any(|visits| !visits.is_empty()) {
+        let judged = judged_visits(&history.traffic).count();
+        verdicts.push(verdict(
+            "no request fails unless a node is struck",
+            judged,
+            "requests",
+            check_traffic(&history.traffic),
+        ));
+    }
     if let Some(limit) = max_outage {
         verdicts.push(verdict(
             "the probe never fails for too long",
@@ -90,6 +99,22 @@ fn check_convergence(ending: &Ending) -> Judgement {
         Ok(())
     } else {
         violation("it did not settle after the faults", &ending.obstacles)
+    }
+}
+
+fn judged_visits(Traffic { visits, excused_from, rolled_from }: &Traffic) -> impl Iterator<Item = (&str, &Probe)> {
+    let all = WAYS.into_iter().zip(visits).flat_map(|(way, visits)| visits.iter().map(move |visit| (way, visit)));
+    all.filter(|(_, it)| {
+        excused_from.is_none_or(|time| it.end < time) || rolled_from.is_some_and(|time| time <= it.start)
+    })
+}
+
+fn check_traffic(traffic: &Traffic) -> Judgement {
+    let failures = judged_visits(traffic)
+        .filter_map(|(way, it)| Some(format!("{:.1} s, {way}: {}", it.start, it.failure.as_ref()?)));
+    match &Vec::from_iter(failures)[..] {
+        [] => Ok(()),
+        all => violation(format!("{} failed", all.len()), all.iter().take(3)),
     }
 }
 

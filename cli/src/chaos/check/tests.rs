@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::judge;
+use super::{check_traffic, judge};
 use crate::chaos::history::{
-    Call, Ending, History, JobCounts, Outcome, Owner, PodNews, PodState, Probe, Stream, Value,
+    Call, Ending, History, JobCounts, Outcome, Owner, PodNews, PodState, Probe, Stream, Traffic, Value,
 };
 
 fn value(count: u64, by: &str) -> Value {
@@ -189,4 +189,18 @@ fn a_cluster_or_an_application_that_stays_down_is_found() {
         history.ending.as_mut().unwrap().obstacles.push("store-1 is silent".into())
     });
     assert_finds("failed for 3.5 s", 2, |history| history.probes[3].failure = Some("refused".into()));
+}
+
+#[test]
+fn a_request_may_fail_only_between_a_fault_of_a_node_and_the_rolling_update() {
+    for (excused_from, start, passes) in
+        [(None, 15.0, false), (Some(10.0), 5.0, false), (Some(10.0), 15.0, true), (Some(10.0), 25.0, false)]
+    {
+        let visits = [Vec::new(), vec![Probe { start, end: start + 1.0, failure: Some("no answer".into()) }]];
+        assert_eq!(
+            check_traffic(&Traffic { visits, excused_from, rolled_from: Some(20.0) }).is_ok(),
+            passes,
+            "{start}"
+        );
+    }
 }

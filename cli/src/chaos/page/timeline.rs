@@ -160,9 +160,13 @@ impl Canvas {
             });
             rows.push(html! { (name) @for bar in bars { (bar) } });
         }
-        if !history.probes.is_empty() {
-            let (name, y) = self.row("your probe");
-            let bars = history.probes.chunk_by(|a, b| a.failure.is_some() == b.failure.is_some()).map(|runs| {
+        let probed = crate::chaos::history::WAYS
+            .into_iter()
+            .zip(&history.traffic.visits)
+            .chain([("your probe", &history.probes)]);
+        for (title, probes) in probed.filter(|(_, probes)| !probes.is_empty()) {
+            let (name, y) = self.row(title);
+            let bars = probes.chunk_by(|a, b| a.failure.is_some() == b.failure.is_some()).map(|runs| {
                 let class = if runs[0].failure.is_some() { "error" } else { "ready" };
                 self.bar(
                     class,

@@ -3,8 +3,10 @@
 mod jobs;
 mod pods;
 mod replica_sets;
+mod traffic;
 mod values;
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -29,6 +31,10 @@ pub struct Workload<'a> {
     journal: &'a Journal,
     namespace: String,
     nodes: Vec<String>,
+    /// Whether the lab has load balancers and a gateway.
+    has_site: bool,
+    /// By each of the ways, once it is open.
+    site: Vec<Ipv4Addr>,
     /// Uses whichever API server answers.
     any: Client,
     /// A client that stays with each API server, so that one which is cut off is heard too.
@@ -49,14 +55,23 @@ impl<'a> Workload<'a> {
             journal,
             namespace: format!("chaos-{:06x}", rand::random_range(0..1 << 24)),
             nodes: shape.node_hosts().map(|host| host.to_string()).collect(),
+            has_site: shape.programs_of(Role::Gateway).next().is_some()
+                && !shape.programs_of(Role::ControllerManager).any(|it| shape.is_upstream(it)),
+            site: Vec::new(),
             any: inspector.client(shape.control_hosts())?,
             pinned: shape.control_hosts().map(pin).collect::<Result<_>>()?,
         })
     }
 
-    pub async fn set_up(&self) -> Result<()> {
-        let namespace = Namespace { metadata: ObjectMeta::named("", &self.namespace), ..Namespace::default() };
-        self.any.api().create(&namespace).await.context("cannot make a namespace")?;
+    pub async fn set_up(&mut self) -> Result<()> {
+        for name in self.namespaces() {
+            let namespace = Namespace { metadata: ObjectMeta::named("", &name), ..Namespace::default() };
+            self.any.api().create(&namespace).await.context("cannot make a namespace")?;
+        }
+        if self.has_site {
+            self.site = self.open_site().await.context("cannot open a site behind a Service and an Ingress")?.into();
+            self.journal.restart();
+        }
         self.offer_slots(true).await.context("cannot mark the nodes")?;
         self.create_stateful_set().await.context("cannot make a StatefulSet")?;
         self.create_registers().await
@@ -70,7 +85,8 @@ impl<'a> Workload<'a> {
     /// Never returns.
     pub async fn observe(&self) {
         let watches = self.pinned.iter().map(|(server, client)| self.watch_values(server, client));
-        tokio::join!(join_all(watches), self.watch_pods());
+        let visits = self.site.iter().enumerate().map(|(way, address)| self.keep_visiting(way, *address));
+        tokio::join!(join_all(watches), self.watch_pods(), join_all(visits));
     }
 
     /// What has not settled yet.
@@ -80,15 +96,24 @@ impl<'a> Workload<'a> {
         [pods, self.lagging_watches()].concat()
     }
 
+    /// What is asked of a cluster that has settled, and is not done yet.
+    pub async fn last_trial(&self) -> Option<String> {
+        self.has_site.then_some(())?;
+        self.roll_site().await.unwrap_or_else(|error| Some(format!("the API does not answer: {error}")))
+    }
+
     pub async fn clean_up(&self) -> Result<()> {
-        let (api, key) = (self.api::<Namespace>(), Key::cluster(&self.namespace));
+        let api = self.api::<Namespace>();
         let attempt = async || {
-            api.delete(&key, &DeleteOptions::default()).await.optional()?;
-            self.offer_slots(false).await?;
-            api.get(&key).await.optional()
+            let mut is_left = false;
+            for key in self.namespaces().map(|name| Key::cluster(&name)) {
+                api.delete(&key, &DeleteOptions::default()).await.optional()?;
+                is_left |= api.get(&key).await.optional()?.is_some();
+            }
+            self.offer_slots(false).await.map(|()| is_left)
         };
         let gone = async {
-            while !matches!(attempt().await, Ok(None)) {
+            while !matches!(attempt().await, Ok(false)) {
                 sleep(5 * RETRY_PAUSE).await;
             }
         };
@@ -96,6 +121,10 @@ impl<'a> Workload<'a> {
             .await
             .ok()
             .with_context(|| format!("the namespace {} is not gone yet", self.namespace))
+    }
+
+    fn namespaces(&self) -> impl Iterator<Item = String> {
+        [self.namespace.clone()].into_iter().chain(self.has_site.then(|| self.site_namespace()))
     }
 
     fn api<K: Resource>(&self) -> Api<K> {

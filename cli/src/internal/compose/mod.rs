@@ -24,6 +24,9 @@ pub enum Helper {
     Keys {
         project: String,
         front_port: u16,
+        /// Whether nodes run the gateway.
+        #[arg(default_value_t = true, action = clap::ArgAction::Set)]
+        gateway: bool,
     },
     Balance,
     /// Is a node's PID 1. The flags are for its agent.
@@ -39,7 +42,7 @@ pub enum Helper {
 
 pub fn run(helper: Helper) -> Result<()> {
     match helper {
-        Helper::Keys { project, front_port } => keys::run(&project, front_port),
+        Helper::Keys { project, front_port, gateway } => keys::run(&project, front_port, gateway),
         Helper::Balance => {
             // As PID 1, it would ignore the signal.
             signal_hook::flag::register_conditional_shutdown(

@@ -49,8 +49,9 @@ pub fn run(flags: Vec<String>) -> Result<()> {
     let mut containerd = Child::new(Role::Containerd.on(host));
     containerd.start(&lab)?;
     load_images()?;
-    let mut children = [containerd, Child::new(Role::NodeAgent.on(host))];
-    children[1].start(&lab)?;
+    let others = lab.layout.shape.programs_on(host).filter(|program| program.role.port().is_some());
+    let mut children = Vec::from_iter([containerd].into_iter().chain(others.map(Child::new)));
+    children[1..].iter_mut().try_for_each(|child| child.start(&lab))?;
     while !stopping.load(Ordering::Relaxed) {
         std::thread::sleep(TICK);
         while let Some(ended) = waitpid(None, Some(WaitPidFlag::WNOHANG)).ok().and_then(|status| status.pid()) {

@@ -109,8 +109,9 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
             &String::from_utf8([part("client-certificate-data"), part("client-key-data")].concat()).unwrap(),
         )
     };
-    let [admin, node, other_node, scheduler, manager, proxy] =
-        ["admin", "node-1", "node-2", "scheduler", "controller-manager", "kube-proxy"].map(of_component);
+    let [admin, node, other_node, scheduler, manager, proxy, gateway] =
+        ["admin", "node-1", "node-2", "scheduler", "controller-manager", "kube-proxy", "keelson-gateway"]
+            .map(of_component);
     let of_store = certify(&lab, "of-store", &authority(&lab, "store-ca"), &Subject::client("store-client"));
     kubectl(&lab, "create secret generic other").succeeds();
     let spec = format!(
@@ -120,7 +121,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
     eventually_is("Running", || lab.field("pod/other", ".status.phase"));
 
     let strangers = [None, Some(&*expired), Some(&*expired_for_store), Some(&*foreign)];
-    let components = [&node, &scheduler, &manager, &proxy].map(|file| Some(file.as_str()));
+    let components = [&node, &scheduler, &manager, &proxy, &gateway].map(|file| Some(file.as_str()));
     let mut seen = BTreeSet::new();
     for address in listening(&lab) {
         let port = address.rsplit(':').next().unwrap().to_owned();
@@ -145,7 +146,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
                 ),
                 &admin,
             ),
-            "10257" | "10259" => (Vec::new(), &admin),
+            "10257" | "10259" | "10260" => (Vec::new(), &admin),
             // The API is walked below, the balancer only passes its bytes on, and names are for every pod to know.
             "6443" | "6440" | "53" => continue,
             _ => panic!("{address} listens, and nothing here says for whom"),
@@ -158,7 +159,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
         }
         seen.insert(port);
     }
-    assert_eq!(seen, names(&["2379 2380 10250 10257 10259"]));
+    assert_eq!(seen, names(&["2379 2380 10250 10257 10259 10260"]));
 
     let address = lab.status("apiserver-1").unwrap()["address"].as_str().unwrap().to_owned();
     let all = api_routes(&lab, &address);
@@ -170,7 +171,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
     let of_nodes = "certificatesigningrequests csidrivers csinodes endpoints localsubjectaccessreviews nodes nodes/status pods \
         pods/eviction pods/status runtimeclasses services";
     assert_eq!(let_in(&lab, Some(&node), &all), names(&[FOR_ALL_USERS, REVIEWS, of_nodes]));
-    let of_proxies = "endpoints endpointslices events nodes servicecidrs services";
+    let of_proxies = "endpoints endpointslices events namespaces networkpolicies nodes pods servicecidrs services";
     assert_eq!(let_in(&lab, Some(&proxy), &all), names(&[FOR_ALL_USERS, of_proxies]));
     let writes =
         Vec::from_iter(all.iter().filter(|(method, _, name)| *method != "GET" && !name.starts_with("self")).cloned());
@@ -183,4 +184,14 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
 
     let secret = routes("GET", &address, "api/v1/namespaces/default/secrets/other");
     assert_eq!([&other_node, &node, &scheduler].map(|file| let_in(&lab, Some(file), &secret).len()), [1, 0, 0]);
+    let (of_tls, all) = ("api/v1/secrets?fieldSelector=type=kubernetes.io/tls", "api/v1/secrets");
+    let by_name = "api/v1/namespaces/default/secrets/other?fieldSelector=type=kubernetes.io/tls";
+    assert_eq!(
+        let_in(&lab, Some(&gateway), &routes("GET", &address, &[of_tls, all, by_name].join(" "))),
+        names(&[of_tls])
+    );
+    let watched =
+        "/api/v1/watch/namespaces/default/secrets/other?fieldSelector=type=kubernetes.io/tls&timeoutSeconds=1";
+    let seen = lab.kubectl(&["get", "--as=system:keelson-gateway", "--raw", watched]).attempt();
+    assert_eq!(seen.unwrap_or_default(), "");
 }

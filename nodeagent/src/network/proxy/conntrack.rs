@@ -5,8 +5,10 @@ use std::net::SocketAddrV4;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
-use nix::libc::{AF_INET, IPPROTO_UDP, NLA_TYPE_MASK, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
+use nix::libc::{AF_INET, IPPROTO_UDP, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
+use nix::sys::socket::{MsgFlags, SockFlag, recv, send};
+
+use crate::network::netlink::{HEADER_BYTES, MAX_DATAGRAM_BYTES, attribute, next_message, open};
 
 const GET: u16 = 0x101;
 const DELETE: u16 = 0x102;
@@ -17,11 +19,8 @@ const SOURCE: [[u16; 2]; 2] = [[1, 1], [2, 2]];
 const DESTINATION: [[u16; 2]; 2] = [[1, 2], [2, 3]];
 const PROTOCOL: [u16; 2] = [2, 1];
 
-const HEADER_BYTES: usize = 16;
 /// The family, a version and an id, which stand before an entry's attributes.
 const PREAMBLE: [u8; 4] = [AF_INET as u8, 0, 0, 0];
-/// The kernel sends no more at once.
-const MAX_DATAGRAM_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Flow {
@@ -32,8 +31,7 @@ pub struct Flow {
 }
 
 pub fn forget_udp(is_stale: impl Fn(Flow) -> bool) -> Result<()> {
-    let open = || socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkNetFilter);
-    let (reader, writer) = (open()?, open()?);
+    let (reader, writer) = (open(SockFlag::empty())?, open(SockFlag::empty())?);
     let examine = |entry: &[u8]| {
         if !udp_flow(entry).is_some_and(&is_stale) {
             return Ok(());
@@ -76,26 +74,6 @@ fn request(
             }
             each(attributes)?;
         }
-    }
-}
-
-fn next_message<'a>(rest: &mut &'a [u8]) -> Option<(u16, &'a [u8])> {
-    let &[a, b, c, d, e, f] = rest.first_chunk()?;
-    let length = u32::from_ne_bytes([a, b, c, d]) as usize;
-    let body = rest.get(HEADER_BYTES..length)?;
-    *rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
-    Some((u16::from_ne_bytes([e, f]), body))
-}
-
-fn attribute(mut rest: &[u8], wanted: u16) -> Option<&[u8]> {
-    loop {
-        let &[a, b, c, d] = rest.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([a, b]));
-        let value = rest.get(4..length)?;
-        if u16::from_ne_bytes([c, d]) & NLA_TYPE_MASK as u16 == wanted {
-            return Some(value);
-        }
-        rest = rest.get(length.next_multiple_of(4)..)?;
     }
 }
 

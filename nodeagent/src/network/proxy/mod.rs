@@ -1,143 +1,165 @@
-//! Carries Services' traffic: objects become `ports`, ports become `rules`, and the kernel gets each `change` to those.
+//! Carries Services' traffic: a Service and its slices become `ports`, and ports become `rules`.
 //!
 //! Nothing is written until both kinds have been listed, so the rules of an earlier agent work on until then.
 
-mod change;
 mod conntrack;
 mod flows;
+mod health;
 mod ports;
 mod rules;
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use keelson_api::core::Service;
+use keelson_api::Object;
+use keelson_api::core::{Node, Service};
 use keelson_api::discovery::EndpointSlice;
-use keelson_api::{Message, Object, Resource};
-use keelson_client::{Cache, Query, Subscription};
-use serde_json::Value;
-use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use keelson_client::{Cache, Change, Index, Key, Query};
+use parking_lot::Mutex;
+use tokio::time::sleep;
 
-pub use self::ports::SERVICE_LABEL;
-
-use self::change::TABLE;
 use self::flows::Destinations;
-use self::rules::{Rules, Site};
-use super::{REPAIR_PERIOD, tool};
+use self::health::Checks;
+use self::ports::{Here, SERVICE_LABEL};
+use self::rules::Site;
+use super::nft::Table;
+use super::{Changed, WRITE_SPACING, complain, filter_bridges};
 use crate::agent::{Agent, RETRY, blocking};
 use crate::services::await_access;
 
-/// Changes that come closer together than this share the next write.
-const WRITE_SPACING: Duration = Duration::from_millis(100);
-const BRIDGE_FILTERING: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
+pub use self::ports::Protocol;
 
-/// What the kernel has from us.
-#[derive(Default)]
-struct Installed {
-    /// `None` when that is not known for sure.
-    rules: Option<Rules>,
-    destinations: Destinations,
-}
+const ZONE: &str = "topology.kubernetes.io/zone";
+const REASON: &str = "FailedToProxyServices";
 
 pub struct Endpoints {
     pub services: Cache<Service>,
     pub slices: Cache<EndpointSlice>,
+    by_service: Index<EndpointSlice>,
 }
 
-/// Returns once both kinds have been listed.
-pub async fn follow(agent: &Agent) -> Endpoints {
-    let services = agent.services.cache().await;
-    let api = agent.network_client.api::<EndpointSlice>();
-    await_access(&api, |error| complain(agent, &format!("the agent cannot list EndpointSlices: {error}"))).await;
-    let slices = Cache::start_trimmed(api, Query::all(), ports::trim);
-    slices.synced().await;
-    Endpoints { services, slices }
+impl Endpoints {
+    /// Returns once both kinds have been listed.
+    pub async fn follow(agent: &Agent) -> Self {
+        let services = agent.services.cache().await;
+        let api = agent.network_client.api::<EndpointSlice>();
+        await_access(&api, |error| complain(agent, REASON, &format!("Cannot carry Services' traffic: {error}"))).await;
+        let slices = Cache::start_trimmed(api, Query::all(), ports::trim);
+        slices.synced().await;
+        let by_service = slices.index("service", |slice| service_of(slice).iter().map(Key::to_string).collect());
+        Self { services, slices, by_service }
+    }
+
+    pub fn slices_of(&self, service: &Key) -> Vec<Arc<EndpointSlice>> {
+        self.by_service.get(&service.to_string())
+    }
 }
 
-pub async fn maintain(agent: &Agent, Endpoints { services, slices }: &Endpoints) {
-    let changed = Arc::new(Notify::new());
-    let _subscriptions = [announce(services, &changed), announce(slices, &changed)];
+pub fn service_of(slice: &EndpointSlice) -> Option<Key> {
+    Some(Key::new(&slice.metadata.namespace, slice.metadata.label(SERVICE_LABEL)?))
+}
 
-    let (mut installed, mut failures) = (Installed::default(), 0_u32);
+/// Of two claims to an address the lesser owner's holds, so no external IP can take a cluster IP's traffic.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    Frame,
+    Internal(Key),
+    External(Key),
+}
+
+struct Proxy<'a> {
+    agent: &'a Agent,
+    table: Table<Owner>,
+    checks: Checks,
+    /// By Service.
+    destinations: HashMap<Key, Destinations>,
+    /// Those whose flows are yet to be looked at.
+    moved: Destinations,
+}
+
+fn table() -> Table<Owner> {
+    Table::new("ip", "keelson-services", rules::DISPATCH)
+}
+
+pub async fn maintain(agent: &Agent, endpoints: &Endpoints) {
+    let (changed, stale) = (Changed::default(), Arc::new(Mutex::new(BTreeSet::new())));
+    let zone_of = |node: &Node| node.metadata.label(ZONE).map(String::from);
+    let _subscriptions = [
+        endpoints.services.subscribe(note(&stale, &changed, |service: &Service| Some(Key::of(service)))),
+        endpoints.slices.subscribe(note(&stale, &changed, service_of)),
+        changed.on(&agent.nodes, zone_of),
+    ];
+    let (checks, destinations, moved) = Default::default();
+    let (mut proxy, mut zone, mut failures) =
+        (Proxy { agent, table: table(), checks, destinations, moved }, None, 0_u32);
     loop {
-        let ports = ports::of(&services.all(), &slices.all(), &agent.options.node_name);
-        if let Err(error) = installed.update(agent, &ports).await {
+        let mut keys = std::mem::take(&mut *stale.lock());
+        if std::mem::replace(&mut zone, agent.node().as_deref().and_then(zone_of)) != zone {
+            keys.extend(endpoints.services.all().iter().map(|service| Key::of(&**service)));
+        }
+        let site = Site { pods: agent.options.cluster_cidr.trunc(), filters_bridges: filter_bridges() };
+        let here = Here { node: &agent.options.node_name, zone: zone.as_deref() };
+        proxy.table.wanted.put(&Owner::Frame, rules::frame(&site));
+        keys.into_iter().for_each(|key| proxy.plan(key, endpoints, here, &site));
+        if let Err(error) = proxy.write().await {
             failures = failures.saturating_add(1);
             if failures > 1 && failures.is_power_of_two() {
-                complain(agent, &format!("{error:#}"));
+                complain(agent, REASON, &format!("Cannot carry Services' traffic: {error:#}"));
             }
             sleep(RETRY.after(failures)).await;
             continue;
         }
         failures = 0;
         sleep(WRITE_SPACING).await;
-        while timeout(REPAIR_PERIOD, changed.notified()).await.is_err() {
-            if !names("chain").await.is_ok_and(|chains| chains.contains(rules::DISPATCH)) {
-                installed.rules = None;
-                break;
-            }
+        tokio::select! {
+            () = changed.wait() => {}
+            () = proxy.table.disturbed() => {}
         }
     }
 }
 
 /// Rules that nobody keeps current would take traffic from whatever has replaced them.
 pub async fn withdraw() {
-    if let Err(error) = tool("nft", &["-f", "-"], &format!("add table ip {TABLE}\ndelete table ip {TABLE}\n")).await {
+    if let Err(error) = table().write().await {
         tracing::debug!("cannot remove the rules for Services: {error:#}");
     }
 }
 
-fn announce<K: Object + Message>(cache: &Cache<K>, changed: &Arc<Notify>) -> Subscription {
-    let changed = changed.clone();
-    cache.subscribe(move |_| changed.notify_one())
-}
-
-fn complain(agent: &Agent, why: &str) {
-    let message = format!("Cannot carry Services' traffic: {why}");
-    tracing::warn!("{message}");
-    if let Some(node) = agent.node() {
-        agent.events.warning(node.object_reference(), "FailedToProxyServices", message);
+fn note<K: Object>(
+    stale: &Arc<Mutex<BTreeSet<Key>>>,
+    changed: &Changed,
+    service_of: fn(&K) -> Option<Key>,
+) -> impl FnMut(&Change<K>) + use<K> {
+    let (stale, changed) = (stale.clone(), changed.clone());
+    move |change| {
+        stale.lock().extend(change.versions().filter_map(|object| service_of(object)));
+        changed.notify();
     }
 }
 
-impl Installed {
-    async fn update(&mut self, agent: &Agent, ports: &[ports::Port]) -> Result<()> {
-        let site = Site { pods: agent.options.cluster_cidr.trunc(), filters_bridges: filter_bridges() };
-        let present = match self.rules.take() {
-            Some(rules) => rules,
-            None => change::unknown(names("chain").await?, names("set").await?),
-        };
-        let (script, rules) = change::between(&present, Rules::new(ports, &site));
-        if !script.is_empty() {
-            tool("nft", &["-f", "-"], &script).await?;
-        }
-        self.rules = Some(rules);
+impl Proxy<'_> {
+    fn plan(&mut self, key: Key, endpoints: &Endpoints, here: Here<'_>, site: &Site) {
+        let (service, slices) = (endpoints.services.get(&key), endpoints.slices_of(&key));
+        let ports = service.as_ref().map(|service| ports::of(service, &slices, here)).unwrap_or_default();
+        self.table.wanted.put(&Owner::Internal(key.clone()), rules::internal(&ports, site));
+        self.table.wanted.put(&Owner::External(key.clone()), rules::external(&ports, site));
+        let check = service.and_then(|service| ports::health(&service, &slices, here));
+        self.checks.set(&key, self.agent.options.node_ip, check);
 
+        let destinations = flows::destinations(&ports);
+        self.moved.extend(flows::changes(&self.destinations.remove(&key).unwrap_or_default(), &destinations));
+        self.destinations.extend((!destinations.is_empty()).then_some((key, destinations)));
+    }
+
+    async fn write(&mut self) -> Result<()> {
+        self.table.write().await?;
         // Only now, or the next packet of a flow would be sent the old way again.
-        let destinations = flows::destinations(ports);
-        let (changes, node) = (flows::changes(&self.destinations, &destinations), agent.options.node_ip);
-        if !changes.is_empty() {
-            blocking(move || conntrack::forget_udp(|flow| flows::is_stale(flow, &changes, node))).await?;
+        let (moved, node) = (self.moved.clone(), self.agent.options.node_ip);
+        if !moved.is_empty() {
+            blocking(move || conntrack::forget_udp(|flow| flows::is_stale(flow, &moved, node))).await?;
         }
-        self.destinations = destinations;
+        self.moved.clear();
         Ok(())
     }
-}
-
-/// Lets rules see what pods send each other over the bridge. It fails without the module `br_netfilter`.
-fn filter_bridges() -> bool {
-    fs::read_to_string(BRIDGE_FILTERING)
-        .is_ok_and(|value| value.trim() == "1" || fs::write(BRIDGE_FILTERING, "1").is_ok())
-}
-
-/// Those of each `chain` or each `set` in our table.
-async fn names(kind: &str) -> Result<BTreeSet<String>> {
-    let listing = tool("nft", &["--json", "--terse", "list", &format!("{kind}s"), "ip"], "").await?;
-    let listing: Value = serde_json::from_slice(&listing)?;
-    let all = listing["nftables"].as_array().into_iter().flatten().map(|entry| &entry[kind]);
-    Ok(all.filter(|it| it["table"] == TABLE).filter_map(|it| it["name"].as_str().map(String::from)).collect())
 }

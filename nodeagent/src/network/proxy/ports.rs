@@ -1,13 +1,13 @@
 //! What Services and EndpointSlices ask of a node, as addresses and numbers. No text of theirs gets past this file.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use keelson_api::core::{Service, ServicePort};
-use keelson_api::discovery::{Endpoint, EndpointSlice};
+use keelson_api::discovery::{Endpoint, EndpointHints, EndpointSlice};
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 /// Leaves a Service to other software.
@@ -32,6 +32,8 @@ pub struct Port {
     pub node_port: Option<u16>,
     pub external_ips: Vec<Ipv4Addr>,
     pub balancer_ips: Vec<Ipv4Addr>,
+    /// The one of those that a node answers for.
+    pub own_balancer: Option<Ipv4Addr>,
     /// Who may use `balancer_ips`, if not everyone.
     pub balancer_clients: Option<Vec<Ipv4Net>>,
     pub internal_stays_local: bool,
@@ -41,6 +43,13 @@ pub struct Port {
     pub anywhere: Backends,
     /// Where they go if they must stay on this node.
     pub local: Backends,
+}
+
+/// This node.
+#[derive(Clone, Copy)]
+pub struct Here<'a> {
+    pub node: &'a str,
+    pub zone: Option<&'a str>,
 }
 
 /// The candidates for one list of backends.
@@ -55,31 +64,48 @@ pub fn trim(slice: &mut EndpointSlice) {
     slice.endpoints.iter_mut().for_each(|endpoint| endpoint.target_ref = None);
 }
 
-pub fn of(services: &[Arc<Service>], slices: &[Arc<EndpointSlice>], node: &str) -> Vec<Port> {
-    let mut by_service = HashMap::<_, Vec<&EndpointSlice>>::new();
-    for slice in slices.iter().filter(|slice| slice.address_type == "IPv4") {
-        if let Some(name) = slice.metadata.labels.get(SERVICE_LABEL) {
-            by_service.entry((&slice.metadata.namespace, name)).or_default().push(slice);
+pub fn of(service: &Service, slices: &[Arc<EndpointSlice>], here: Here<'_>) -> Vec<Port> {
+    let ports = service.spec.ports.iter().filter(|_| !service.metadata.labels.contains_key(OTHER_PROXY_LABEL));
+    ports.filter_map(|port| Port::new(service, port, slices, here)).collect()
+}
+
+/// The Service's `healthCheckNodePort`, and how many ready endpoints it has here.
+pub fn health(service: &Service, slices: &[Arc<EndpointSlice>], here: Here<'_>) -> Option<(u16, usize)> {
+    let port = number(service.spec.health_check_node_port)
+        .filter(|_| !service.metadata.labels.contains_key(OTHER_PROXY_LABEL))?;
+    let local =
+        slices.iter().flat_map(|slice| &slice.endpoints).filter(|it| it.node_name.as_deref() == Some(here.node));
+    Some((
+        port,
+        BTreeSet::from_iter(local.filter(|it| it.conditions.ready != Some(false)).map(|it| &it.addresses)).len(),
+    ))
+}
+
+/// The ready endpoints that are meant for this node, or else for its zone. Hints count only if each endpoint has them.
+fn hinted(all: &[(SocketAddrV4, &Endpoint)], here: Here<'_>) -> Option<Backends> {
+    let ready = all.iter().filter(|(_, it)| it.conditions.ready != Some(false));
+    let meant = |names: fn(&EndpointHints) -> Vec<&str>, own: Option<&str>| {
+        let mut found = Backends::new();
+        for (address, endpoint) in ready.clone() {
+            let names = endpoint.hints.as_deref().map(names).filter(|names| !names.is_empty())?;
+            found.extend(names.contains(&own?).then_some(address));
         }
-    }
-    let mut ports = Vec::new();
-    for service in services.iter().filter(|service| !service.metadata.labels.contains_key(OTHER_PROXY_LABEL)) {
-        let slices = by_service.get(&(&service.metadata.namespace, &service.metadata.name));
-        let slices = slices.map_or(&[][..], Vec::as_slice);
-        ports.extend(service.spec.ports.iter().filter_map(|port| Port::new(service, port, slices, node)));
-    }
-    ports
+        Some(found).filter(|found| !found.is_empty())
+    };
+    meant(|hints| hints.for_nodes.iter().map(|it| &*it.name).collect(), Some(here.node))
+        .or_else(|| meant(|hints| hints.for_zones.iter().map(|it| &*it.name).collect(), here.zone))
 }
 
 impl Port {
     /// `None` without a cluster IP of IPv4.
-    fn new(service: &Service, port: &ServicePort, slices: &[&EndpointSlice], node: &str) -> Option<Self> {
+    fn new(service: &Service, port: &ServicePort, slices: &[Arc<EndpointSlice>], here: Here<'_>) -> Option<Self> {
         let (spec, protocol) = (&service.spec, Protocol::named(&port.protocol)?);
         let cluster_ip = spec.cluster_ips.iter().chain([&spec.cluster_ip]).find_map(|ip| ip.parse().ok())?;
         let (mut anywhere, mut local) = (Pool::default(), Pool::default());
-        for (address, endpoint) in slices.iter().flat_map(|slice| endpoints(slice, &port.name, protocol)) {
+        let all = Vec::from_iter(slices.iter().flat_map(|slice| endpoints(slice, &port.name, protocol)));
+        for &(address, endpoint) in &all {
             anywhere.add(address, endpoint);
-            if endpoint.node_name.as_deref() == Some(node) {
+            if endpoint.node_name.as_deref() == Some(here.node) {
                 local.add(address, endpoint);
             }
         }
@@ -93,13 +119,14 @@ impl Port {
             node_port: number(port.node_port),
             external_ips: spec.external_ips.iter().filter_map(|ip| ip.parse().ok()).collect(),
             balancer_ips: balancers.filter_map(|it| it.ip.parse().ok()).collect(),
+            own_balancer: service.own_balancer(),
             balancer_clients: (!ranges.is_empty())
                 .then(|| ranges.iter().filter_map(|range| range.trim().parse().ok()).collect()),
             internal_stays_local: spec.internal_traffic_policy.as_deref() == Some("Local"),
             external_stays_local: spec.external_traffic_policy == "Local",
             affinity_seconds: (spec.session_affinity == "ClientIP")
                 .then(|| affinity.unwrap_or(DEFAULT_AFFINITY_SECONDS).clamp(1, MAX_AFFINITY_SECONDS)),
-            anywhere: anywhere.best(),
+            anywhere: hinted(&all, here).unwrap_or_else(|| anywhere.best()),
             local: local.best(),
         })
     }
@@ -114,7 +141,7 @@ fn endpoints<'a>(
         port.name.as_deref().unwrap_or_default() == name
             && Protocol::named(port.protocol.as_deref().unwrap_or_default()) == Some(protocol)
     });
-    let port = port.and_then(|port| number(port.port?));
+    let port = port.and_then(|port| number(port.port?)).filter(|_| slice.address_type == "IPv4");
     // An endpoint's further addresses have no meaning.
     let address = move |endpoint: &Endpoint| Some(SocketAddrV4::new(endpoint.addresses.first()?.parse().ok()?, port?));
     slice.endpoints.iter().filter_map(move |endpoint| Some((address(endpoint)?, endpoint)))
@@ -139,7 +166,7 @@ impl Pool {
 }
 
 impl Protocol {
-    fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str) -> Option<Self> {
         match name {
             "TCP" | "" => Some(Self::Tcp),
             "UDP" => Some(Self::Udp),
@@ -181,7 +208,7 @@ pub fn example(mut spec: serde_json::Value, endpoints: &[(u8, serde_json::Value)
         "endpoints": Vec::from_iter(endpoints.into_iter().map(|(_, fields)| fields)),
     });
     let service = json!({"metadata": {"name": "web"}, "spec": spec, "status": status});
-    of(&[Arc::new(object(service))], &[Arc::new(object(slice))], "here")
+    of(&object(service), &[Arc::new(object(slice))], Here { node: "here", zone: Some("east") })
 }
 
 #[cfg(test)]
@@ -204,6 +231,21 @@ mod tests {
             let port = &example(json!({}), &all[from..])[0];
             let hosts = |backends: &Backends| Vec::from_iter(backends.iter().map(|it| it.ip().octets()[3]));
             assert_eq!((&hosts(&port.anywhere)[..], &hosts(&port.local)[..]), (anywhere, local));
+        }
+    }
+
+    #[test]
+    fn hints_are_followed_if_all_have_them_and_some_are_for_here() {
+        let zone = |name| json!({"hints": {"forZones": [{"name": name}]}});
+        let node = |name| json!({"hints": {"forZones": [{"name": "east"}], "forNodes": [{"name": name}]}});
+        for (first, second, expected) in [
+            (zone("west"), zone("east"), 1),
+            (zone("west"), zone("north"), 2),
+            (json!({}), zone("east"), 2),
+            (node("there"), node("here"), 1),
+        ] {
+            let backends = &example(json!({}), &[(1, first), (2, second)])[0].anywhere;
+            assert!(backends.len() == expected && backends.contains(&"10.244.0.2:8080".parse().unwrap()));
         }
     }
 

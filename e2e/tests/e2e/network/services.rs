@@ -1,9 +1,9 @@
-//! Services' traffic through our node agent, with EndpointSlices that the test writes.
-
-use std::collections::BTreeSet;
+//! Services' traffic through our node agent.
 
 use keelson_e2e::{IMAGE, Lab, NEXT_IMAGE, Run, eventually, eventually_is};
 use serde_json::{Value, json};
+
+use super::{pages, two_pods};
 
 const CLUSTER_IP: &str = "10.96.7.7";
 
@@ -22,13 +22,6 @@ fn publish(lab: &Lab, mut spec: Value, endpoints: &[(&str, &str)]) {
         "endpoints": Vec::from_iter(endpoints.iter().map(|(ip, node)| json!({"addresses": [ip], "nodeName": node}))),
     });
     lab.apply(&format!("{service}\n{slice}"));
-}
-
-/// The different pages that 20 connections get.
-fn pages(lab: &Lab, address: &str) -> Result<String, String> {
-    let pages =
-        lab.exec(&["curl", "-fsS", "-m", "1", "--fail-early", &format!("http://{address}/?[1-20]")]).attempt()?;
-    Ok(Vec::from_iter(BTreeSet::from_iter(pages.lines())).join(" "))
 }
 
 #[test]
@@ -58,12 +51,23 @@ fn a_service_leads_to_its_endpoints() {
     eventually_is("v1 v2", || pages(&lab, "10.200.0.102:30080"));
     lab.kubectl(&["wait", "pods", "--all", "--for=condition=Ready", "--timeout=120s"]).succeeds();
 
+    // As a firewall's reload does.
+    lab.on_node("node-2", &["nft", "flush", "ruleset"]).succeeds();
+    eventually_is("v1 v2", || pages(&lab, "10.200.0.102:30080"));
+
     publish(&lab, json!({"externalTrafficPolicy": "Local", "sessionAffinity": "ClientIP"}), &both);
     eventually_is("v2", || pages(&lab, "10.200.0.102:30080"));
     let chosen =
         eventually(|| pages(&lab, CLUSTER_IP).and_then(|seen| if seen.len() == 2 { Ok(seen) } else { Err(seen) }));
     lab.fault("restart node-1.nodeagent");
     assert_eq!(pages(&lab, CLUSTER_IP).unwrap(), chosen);
+
+    // More than there are slots for.
+    let crowd = Vec::from_iter((1..=20).map(|last| format!("10.244.9.{last}")));
+    publish(&lab, json!({}), &Vec::from_iter(crowd.iter().map(|address| (address.as_str(), "node-2"))));
+    eventually_is(true, || {
+        Ok(lab.on_node("node-1", &["nft", "list", "ruleset"]).attempt()?.contains("19 : 10.244.9.20 . 8080"))
+    });
 
     // A flow that never pauses is refused only if the node forgets where it led. No host has this address.
     publish(&lab, json!({}), &[("10.200.0.99", "node-1")]);
@@ -77,4 +81,21 @@ fn a_service_leads_to_its_endpoints() {
     lab.keelson(&["node", "remove", "node-1"]).succeeds();
     publish(&lab, json!({}), &both[1..]);
     eventually_is("v2", || pages(&lab, CLUSTER_IP));
+}
+
+#[test]
+fn a_load_balancer_outlives_each_node_and_tells_where_it_has_endpoints() {
+    let lab = Lab::with_nodes(&["--nodes", "2"]);
+    two_pods(&lab);
+    lab.apply(
+        "---\n{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: LoadBalancer, loadBalancerIP: 10.200.0.50,
+          externalTrafficPolicy: Local, healthCheckNodePort: 30100, selector: {app: web}, ports: [{port: 80, targetPort: 8080}]}}",
+    );
+    eventually_is(true, || Ok(pages(&lab, "10.200.0.101:30100")?.contains(r#""localEndpoints":1"#)));
+    let (holder, other) =
+        if eventually(|| pages(&lab, "10.200.0.50")) == "v1" { ("node-1", "v2") } else { ("node-2", "v1") };
+    // The node's own ports are not to be had there.
+    lab.exec(&["curl", "-ksS", "-m", "5", "https://10.200.0.50:10250/healthz"]).fails_with("connect");
+    lab.fault(&format!("lose-node {holder}"));
+    eventually_is(other, || pages(&lab, "10.200.0.50"));
 }
