@@ -30,7 +30,9 @@ services:
     pull_policy: never
     user: root
     network_mode: none
-    command: keelson internal compose keys ${COMPOSE_PROJECT_NAME} ${KEELSON_PORT:-6443} ${KEELSON_GATEWAY:-true}
+    command: >-
+      keelson internal compose keys ${COMPOSE_PROJECT_NAME} ${KEELSON_PORT:-6443}
+      ${KEELSON_GATEWAY:-true} ${KEELSON_LOCAL_STORAGE:-true}
     volumes:
     - ./compose/lab:/out
     - all-keys:/keys/all
@@ -105,6 +107,7 @@ services:
     - --encryption-provider-config=encryption.yaml
     - --encryption-provider-config-automatic-reload
     - --enable-bootstrap-token-auth
+    - --serve-resource-metrics
     - --client-ca-file=ca.crt
     command: --advertise-address=10.245.0.1 --tls-cert-file=apiserver-1.crt --tls-private-key-file=apiserver-1.key
 
@@ -151,6 +154,7 @@ services:
     - --kubeconfig=controller-manager.kubeconfig
     - --cluster-cidr=10.244.0.0/16
     - --load-balancer-addresses=10.245.0.40-10.245.0.98
+    - --vertical-pod-autoscaler
     - --root-ca-file=ca.crt
     - --cluster-signing-cert-file=ca.crt
     - --cluster-signing-key-file=ca.key
@@ -189,6 +193,8 @@ services:
     # Less than `privileged`, but enough to become root on the machine.
     cap_drop: []
     cap_add: [DAC_READ_SEARCH, NET_ADMIN, SYS_ADMIN, SYS_PTRACE]
+    # Loop devices, for local volumes.
+    device_cgroup_rules: ["b 7:* rwm", "c 10:237 rwm"]
     security_opt: [apparmor=unconfined, seccomp=unconfined, systempaths=unconfined]
 
 networks:

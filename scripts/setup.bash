@@ -53,7 +53,8 @@ conda_install() {
 # Looks for programs rather than packages, so that a containerd that came with Docker is kept.
 install_packages() {
   local need missing=()
-  for need in cc:gcc c++:g++ curl:curl ip:iproute2 iptables:iptables nft:nftables containerd:containerd runc:runc "$@"; do
+  for need in cc:gcc c++:g++ curl:curl ip:iproute2 iptables:iptables nft:nftables containerd:containerd runc:runc \
+    mkfs.ext4:e2fsprogs "$@"; do
     has "${need%:*}" || missing+=("${need#*:}")
   done
   [[ -x /usr/lib/cni/bridge || -x /usr/libexec/cni/bridge || -x /opt/cni/bin/bridge ]] ||

@@ -43,6 +43,10 @@ pub struct Flags {
     /// That certificate's key
     #[arg(long, value_name = "FILE", help_heading = "Node agents")]
     kubelet_client_key: PathBuf,
+    /// Serve metrics.k8s.io from the agents' figures, unless an APIService names another server for it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, help_heading = "Node agents")]
+    #[arg(default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set)]
+    pub(crate) serve_resource_metrics: bool,
 
     /// The key that signs tokens: P-256 in PKCS#8, and the same for all API servers
     #[arg(long, value_name = "FILE", help_heading = "Service accounts")]

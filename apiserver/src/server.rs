@@ -10,6 +10,7 @@ use keelson_process::Process;
 use keelson_proto_etcd::mvccpb::KeyValue;
 use prometheus_client::metrics::counter::Counter;
 
+use crate::actions::usage::Readings;
 use crate::admission::Admission;
 use crate::audit::Auditor;
 use crate::auth::Authenticator;
@@ -34,6 +35,7 @@ pub struct Server {
     pub fairness: Fairness,
     pub auditor: Option<Arc<Auditor>>,
     pub outgoing: Outgoing,
+    pub readings: Readings,
     pub services: ServiceFlags,
     pub front_proxy: FrontProxyFlags,
     pub client_authority: Pem,

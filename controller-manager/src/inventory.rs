@@ -66,6 +66,13 @@ impl Inventory {
         self.0.borrow().clone()
     }
 
+    /// The resource that a reference means, in the version that the cluster prefers.
+    pub fn resource(&self, api_version: &str, kind: &str) -> anyhow::Result<ApiResource> {
+        let named = OwnerReference { api_version: api_version.to_owned(), kind: kind.to_owned(), ..Default::default() };
+        let found = self.kinds().get(&GroupKind::from(&named)).map(|kind| kind.resource.clone());
+        found.ok_or_else(|| anyhow::anyhow!("the cluster has no kind {kind} in the apiVersion {api_version:?}"))
+    }
+
     /// Calls `handler` for each change of a wanted kind. When the kinds change, all objects are added anew.
     pub async fn follow(
         &self,

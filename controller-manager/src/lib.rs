@@ -22,6 +22,7 @@ mod ended_pods;
 mod endpoints;
 mod garbage;
 mod history;
+mod horizontal;
 mod inventory;
 mod job;
 mod load_balancers;
@@ -44,6 +45,8 @@ mod stateful_set;
 mod taint_eviction;
 #[cfg(test)]
 mod testing;
+mod vertical;
+mod volumes;
 mod writer;
 
 pub use manager::Manager;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use keelson_api::Time;
 use keelson_api::apps::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
@@ -24,6 +25,7 @@ use crate::disruption::{Budgets, StaleDisruptions};
 use crate::ended_pods::EndedPods;
 use crate::endpoints::{Mirrors, OlderEndpoints, Slices};
 use crate::garbage::GarbageCollector;
+use crate::horizontal::HorizontalScaling;
 use crate::job::{JobExpiry, JobLeftovers, Jobs};
 use crate::load_balancers::{Addresses, LoadBalancers};
 use crate::namespace::Namespaces;
@@ -36,8 +38,10 @@ use crate::quota::Quotas;
 use crate::replica_set::ReplicaSets;
 use crate::root_ca::RootCa;
 use crate::service_account::DefaultAccounts;
-use crate::stateful_set::StatefulSets;
+use crate::stateful_set::{ClaimGrowth, StatefulSets};
 use crate::taint_eviction::TaintEviction;
+use crate::vertical::VerticalScaling;
+use crate::volumes::{Attachments, Binder, EphemeralClaims};
 
 /// Controllers and the caches that they share. The caches fill from the start, and the controllers wait for a term.
 pub struct Manager {
@@ -97,6 +101,10 @@ impl Manager {
             Arc::new(BootstrapTokens::new(context)),
             Arc::new(Certificates::new(context, signing)?),
             Arc::new(Quotas::new(context)),
+            Arc::new(Binder::new(context)),
+            Arc::new(EphemeralClaims::new(context)),
+            Arc::new(Attachments::new(context)),
+            Arc::new(ClaimGrowth::new(context)),
             Arc::new(Protection::<PersistentVolume>::new(context)),
             Arc::new(Protection::<PersistentVolumeClaim>::new(context)),
             Arc::new(Protection::<VolumeAttributesClass>::new(context)),
@@ -105,6 +113,12 @@ impl Manager {
         self.controllers
             .extend((!addresses.is_empty()).then(|| Arc::new(LoadBalancers::new(context, addresses.clone())) as _));
         Ok(())
+    }
+
+    /// Each looks at its autoscalers once in its period.
+    pub(crate) fn add_autoscaling(&mut self, horizontal: Duration, vertical: Option<Duration>) {
+        self.controllers.push(Arc::new(HorizontalScaling::new(&self.context, horizontal)));
+        self.controllers.extend(vertical.map(|period| Arc::new(VerticalScaling::new(&self.context, period)) as _));
     }
 
     pub(crate) async fn synced(&self) {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use ipnet::Ipv4Net;
@@ -40,6 +41,16 @@ struct Args {
     /// How many pods that have ended are kept, in the whole cluster; 0 keeps all
     #[arg(long, value_name = "COUNT", default_value_t = 12500)]
     terminated_pod_gc_threshold: usize,
+    /// How often each HorizontalPodAutoscaler reads its metrics
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
+    horizontal_pod_autoscaler_sync_period: Duration,
+    /// Define VerticalPodAutoscalers and serve them
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set)]
+    vertical_pod_autoscaler: bool,
+    /// How often each of those measures its pods
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = period)]
+    vertical_pod_autoscaler_sync_period: Duration,
     #[command(flatten)]
     election: ElectionFlags,
     #[command(flatten)]
@@ -54,6 +65,11 @@ fn ipv4_range(text: &str) -> Result<Ipv4Net, &'static str> {
     text.parse().or(Err("give one IPv4 range, such as 10.244.0.0/16; neither IPv6 nor dual stack is supported"))
 }
 
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let stated = text.parse::<jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+    stated.filter(|it| (1..=86_400).contains(&it.as_secs())).ok_or("give a time from a second to a day, such as 15s")
+}
+
 pub fn main() -> ExitCode {
     let args = Args::parse();
     keelson_process::run(PROGRAM, &args.telemetry, async |process| run(&args, process).await)
@@ -65,6 +81,8 @@ async fn run(args: &Args, process: Process) -> anyhow::Result<()> {
     let pool = args.cluster_cidr.map(|range| Pool::new(range, args.node_cidr_mask_size)).transpose()?;
     let mut manager = Manager::for_workloads(election.client(), Time::now, args.terminated_pod_gc_threshold);
     manager.add_cluster(&process, &args.root_ca_file, pool, &args.load_balancer_addresses, &args.signing)?;
+    let vertical = args.vertical_pod_autoscaler.then_some(args.vertical_pod_autoscaler_sync_period);
+    manager.add_autoscaling(args.horizontal_pod_autoscaler_sync_period, vertical);
     manager.reconciles = process.register("controller_reconciles", "Reconciliations of one key", Reconciles::default());
     let listener = args.serving.bind(DEFAULT_PORT).await?;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_api::Resource;
-use keelson_api::core::{PersistentVolume, PersistentVolumeClaim, Pod, Volume};
+use keelson_api::core::{PersistentVolume, PersistentVolumeClaim, Pod};
 use keelson_api::storage::VolumeAttributesClass;
 use keelson_client::{Cache, Client, Key, Query, Queue, Result, ResultExt, Subscription};
 
@@ -67,12 +67,8 @@ impl Protected for PersistentVolumeClaim {
 }
 
 /// A pod without a node will not be given one while its claim is going.
-fn holds(Pod { metadata, spec, .. }: &Pod, claim: &str) -> bool {
-    let names = |volume: &Volume| {
-        volume.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == claim)
-            || (volume.ephemeral.is_some() && claim == format!("{}-{}", metadata.name, volume.name))
-    };
-    !spec.node_name.is_empty() && spec.volumes.iter().any(names)
+fn holds(pod: &Pod, claim: &str) -> bool {
+    !pod.spec.node_name.is_empty() && pod.claim_names().any(|name| name == claim)
 }
 
 impl Protected for PersistentVolume {

@@ -26,10 +26,11 @@ impl<K: Resource> Writer<K> {
 
     /// Writes the status of `new`, if it is news.
     pub async fn report(&self, old: &K, new: &K) -> Result<()> {
-        if new != old {
-            self.cache.settle(self.api.update_status(new).await).await.optional()?;
-        }
-        Ok(())
+        if new == old { Ok(()) } else { self.update_status(new).await }
+    }
+
+    pub async fn update_status(&self, object: &K) -> Result<()> {
+        self.cache.settle(self.api.update_status(object).await).await.optional().map(drop)
     }
 
     pub async fn delete(&self, object: &K, options: &DeleteOptions) -> Result<()> {

@@ -17,6 +17,7 @@ use crate::Options;
 use crate::cgroup::{self, Cgroups};
 use crate::config::dns::ClusterDns;
 use crate::config::fields::Downward;
+use crate::csi::Csi;
 use crate::folders::Folders;
 use crate::images::Images;
 use crate::network::policy::Policies;
@@ -74,6 +75,7 @@ pub struct Agent {
     pub services: Services,
     pub policies: Policies,
     pub sources: Sources,
+    pub csi: Csi,
 }
 
 impl Agent {
@@ -120,6 +122,7 @@ impl Agent {
             roster: Roster::default(),
             services: Services::default(),
             policies: Policies::default(),
+            csi: Csi::default(),
             sources: Sources::new(client.clone()),
             client,
             network_client,

@@ -36,6 +36,16 @@ impl Folders {
         self.pod(pod).join("volumes")
     }
 
+    /// A volume as the runtime is to be given it: a persistent one is where its link leads.
+    pub fn volume(&self, pod: &Pod, name: &str) -> PathBuf {
+        let place = self.volumes(pod).join(name);
+        place.read_link().unwrap_or(place)
+    }
+
+    pub fn csi_records(&self, uid: &str) -> PathBuf {
+        self.root.join("pods").join(uid).join("csi")
+    }
+
     pub fn sub_path(&self, pod: &Pod, container: &str, index: usize) -> PathBuf {
         self.pod(pod).join(format!("subpaths/{container}.{index}"))
     }

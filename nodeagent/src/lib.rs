@@ -3,7 +3,7 @@
 //! Each pod has a worker, which observes the runtime, asks a pure function for the next actions and starts them.
 //!
 //! Invariants:
-//! - The runtime is the truth. The agent keeps no state of its own on disk, and stopping it stops no container.
+//! - The runtime is the truth. On disk the agent notes only what CSI drivers hold, and stopping it stops no container.
 //! - No pod waits for another, and no running pod waits for the API server.
 //! - Nothing is removed for being absent from the API until the node's pods have been listed.
 //! - A pod's folder is deleted only when nothing is mounted in it.
@@ -12,6 +12,7 @@
 mod agent;
 mod cgroup;
 mod config;
+mod csi;
 mod folders;
 mod images;
 mod logs;
@@ -36,7 +37,7 @@ use anyhow::Result;
 use keelson_process::Process;
 pub use options::Options;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, persist};
 use crate::static_pods::Manifests;
 
 pub const PROGRAM: &str = "keelson-nodeagent";
@@ -46,6 +47,7 @@ const DEFAULT_PORT: u16 = 10250;
 pub async fn run(options: Options, process: Process) -> Result<()> {
     let listener = options.serving.bind(DEFAULT_PORT).await?;
     let agent = Agent::new(options, listener.address().port(), &process)?;
+    csi::recount(&agent)?;
     let routes = server::routes(agent.clone()).merge(process.routes());
     let work = async {
         agent.meet_runtime().await?;
@@ -56,6 +58,7 @@ pub async fn run(options: Options, process: Process) -> Result<()> {
             manifests.follow(&agent),
             pressure::guard(&agent),
             logs::rotate(&agent),
+            persist("watch for CSI drivers", || csi::follow(&agent)),
             join_cluster(&agent, &process),
         );
         Ok(())
@@ -83,5 +86,6 @@ async fn join_cluster(agent: &Agent, process: &Process) {
         agent.services.follow(&agent.client),
         static_pods::mirror::maintain(agent),
         images::collect(agent),
+        csi::announce(agent),
     );
 }

@@ -36,6 +36,9 @@ pub struct Options {
     /// Holds pods' volumes, and seccomp profiles in seccomp/
     #[arg(long, value_name = "DIR", default_value = "/var/lib/keelson/node")]
     pub root_dir: PathBuf,
+    /// Where CSI drivers register and mount their volumes. Their manifests expect the default
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet", value_parser = |text: &str| std::path::absolute(text))]
+    pub csi_dir: PathBuf,
     /// Holds the manifests of static pods
     #[arg(long, value_name = "DIR")]
     pub pod_manifest_path: Option<PathBuf>,

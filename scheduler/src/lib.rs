@@ -36,7 +36,7 @@ mod why;
 
 pub use binding::Reservation;
 pub use cluster::{
-    Amounts, Background, Budget, Cluster, ClusterChange, ClusterEvent, HostPort, NodeInfo, PodInfo, Standing,
+    Amounts, Background, Budget, Cluster, ClusterChange, ClusterEvent, HostPort, NodeInfo, PodInfo, Standing, Storage,
     Surrounding, fingerprint,
 };
 pub use config::{Configuration, settings};

@@ -7,6 +7,7 @@ mod health;
 mod proxy;
 mod review;
 mod token;
+pub mod usage;
 
 use axum::response::Response;
 use http::StatusCode;

@@ -11,6 +11,7 @@ mod pod_security;
 pub mod quota;
 mod service_account;
 mod signing;
+mod sizing;
 mod volumes;
 
 use keelson_api::authentication::UserInfo;
@@ -100,6 +101,7 @@ impl<'a> Attempt<'a> {
         namespace::check_open(self, object).await?;
         if let Some(pod) = downcast_mut::<Pod>(object) {
             limits::fill_in(&self.server.cache, pod);
+            sizing::apply(&self.server.cache, pod);
             service_account::equip(self, pod).await?;
             classes::resolve(self, pod).await?;
             pod::tolerate_brief_outages(&mut pod.spec, self.server.admission.tolerance);

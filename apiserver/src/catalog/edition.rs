@@ -47,7 +47,7 @@ impl Edition {
         let custom = definitions.values().flat_map(|definition| definition.served()).flat_map(Endpoint::of);
 
         let mut apis = catalog.built_in.clone();
-        for api in remote.chain(Api::all(custom.collect())) {
+        for api in remote.chain(Api::all(custom.collect())).chain(catalog.stand_ins.iter().cloned()) {
             if apis.iter().all(|earlier| earlier.name() != api.name()) {
                 apis.push(api);
             }

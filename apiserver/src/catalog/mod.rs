@@ -26,6 +26,8 @@ use crate::status::{Error, Result};
 pub struct Catalog {
     /// In the order of their names.
     pub built_in: Vec<Arc<Api>>,
+    /// Served only where nothing else has the name. They get no APIService, so that a chart can bring its own.
+    pub stand_ins: Vec<Arc<Api>>,
     latest: Mutex<Arc<Edition>>,
 }
 
@@ -73,9 +75,11 @@ impl Api {
 }
 
 impl Catalog {
-    pub fn new(cache: &Cache) -> Self {
+    pub fn new(cache: &Cache, has_resource_metrics: bool) -> Self {
         let stored = cache.shelves().flat_map(|shelf| Endpoint::of(shelf.into()));
-        Self { built_in: Api::all(stored.chain(actions::endpoints()).collect()).collect(), latest: Mutex::default() }
+        let built_in = Api::all(stored.chain(actions::endpoints()).collect()).collect();
+        let stand_ins = Api::all(actions::usage::endpoints()).filter(|_| has_resource_metrics).collect();
+        Self { built_in, stand_ins, latest: Mutex::default() }
     }
 
     pub fn built_in(&self, name: (&str, &str)) -> Option<&Arc<Api>> {

@@ -1,6 +1,7 @@
 //! APIServices: one for each version that this server has, and the health of those that others serve.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -22,7 +23,8 @@ const PROBE_LIMIT: Duration = Duration::from_secs(5);
 pub async fn register(server: &Server) -> Result<()> {
     let edition = server.edition();
     let mut wanted = BTreeMap::new();
-    for api in edition.apis.iter().filter(|api| api.remote.is_none()) {
+    let stands_in = |api| server.catalog.stand_ins.iter().any(|it| Arc::ptr_eq(it, api));
+    for api in edition.apis.iter().filter(|api| api.remote.is_none() && !stands_in(api)) {
         let built_in = catalog::priority(api.name()).filter(|_| server.catalog.built_in(api.name()).is_some());
         let (group_priority_minimum, version_priority) = built_in.unwrap_or(CUSTOM_PRIORITY);
         let (group, version) = (api.group.clone(), api.version.clone());

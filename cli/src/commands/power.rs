@@ -15,8 +15,15 @@ pub fn stop(choice: &Choice) -> Result<()> {
     step("Stopping", || {
         lab.kill(&[Program::SUPERVISOR])?;
         // Clients first, so that the leaders can give up their Leases.
-        let clients =
-            [Role::Gateway, Role::Proxy, Role::NodeAgent, Role::Containerd, Role::Scheduler, Role::ControllerManager];
+        let clients = [
+            Role::Gateway,
+            Role::LocalStorage,
+            Role::Proxy,
+            Role::NodeAgent,
+            Role::Containerd,
+            Role::Scheduler,
+            Role::ControllerManager,
+        ];
         for roles in [&clients[..], &[Role::ApiServer], &[Role::Store]] {
             lab.stop(&Vec::from_iter(roles.iter().flat_map(|&role| lab.layout.shape.programs_of(role))))?;
         }

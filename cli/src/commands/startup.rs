@@ -91,8 +91,8 @@ impl<'a> Startup<'a> {
         let (lab, shape) = (self.lab, &self.lab.layout.shape);
         let agents = || hosts.iter().map(|&host| Role::NodeAgent.on(host));
         let node = |host| self.inspector.object(&format!("/api/v1/nodes/{host}"));
-        let gateways = || hosts.iter().filter(|host| shape.has_gateway(**host)).map(|&host| Role::Gateway.on(host));
-        self.start(agents().chain(gateways())).and_then(|()| self.await_ready(agents()))?;
+        let addons = || hosts.iter().flat_map(|&host| shape.addons_on(host));
+        self.start(agents().chain(addons())).and_then(|()| self.await_ready(agents()))?;
         for &host in hosts {
             let range = self.wait(&host.to_string(), || pod_range(&node(host)?).context("it has no pod range"))?;
             if shape.has_kubelet(host) {
@@ -103,7 +103,7 @@ impl<'a> Startup<'a> {
         hosts.iter().try_for_each(|&host| {
             self.wait(&host.to_string(), || node_obstacle(&node(host)?).map_or(Ok(()), |why| Err(anyhow!(why))))
         })?;
-        self.await_ready(gateways())
+        self.await_ready(addons())
     }
 
     fn pod_ranges(&self) -> Result<BTreeMap<Host, IpNet>> {

@@ -34,6 +34,9 @@ pub struct Args {
     /// Leave Ingresses and Gateways to other software
     #[arg(long)]
     no_gateway: bool,
+    /// Run no local storage driver, and so have no default StorageClass
+    #[arg(long)]
+    no_local_storage: bool,
     /// Run upstream's programs in these roles, or in the place of single programs such as apiserver-2
     ///
     /// The roles are store (etcd), apiserver, scheduler, controller-manager and nodeagent (kubelet and kube-proxy).
@@ -49,8 +52,9 @@ pub struct Args {
 fn role_and_flag(text: &str) -> Result<(Role, String), &'static str> {
     let (name, flag) = text.split_once(':').filter(|(_, flag)| flag.starts_with("--")).ok_or("expected ROLE:--FLAG")?;
     Ok((
-        Role::named(name)
-            .ok_or("the roles are store, apiserver, scheduler, controller-manager, nodeagent and gateway")?,
+        Role::named(name).ok_or(
+            "the roles are store, apiserver, scheduler, controller-manager, nodeagent, gateway and local-storage",
+        )?,
         flag.into(),
     ))
 }
@@ -63,17 +67,21 @@ impl Args {
             (false, _) => Network::Uplink,
         };
         let (nodes, upstream) = ((1..=self.nodes).collect(), self.upstream.iter().cloned().collect());
-        let is_installed = system::tools::find(Role::Gateway.executable()).is_some();
-        if !self.no_gateway && !is_installed && self.nodes > 0 {
-            say("keelson-gateway is not installed, so this lab serves no Ingress or Gateway.");
-        }
+        let addon = |role: Role, is_declined: bool, loss: &str| {
+            let is_installed = system::tools::find(role.executable()).is_some();
+            if !is_declined && !is_installed && self.nodes > 0 {
+                say(&format!("{} is not installed, so this lab {loss}.", role.executable()));
+            }
+            is_installed && !is_declined
+        };
         Shape {
             nodes,
             stores: self.stores,
             control_planes: self.control_planes,
             network,
             upstream,
-            gateway: is_installed && !self.no_gateway,
+            gateway: addon(Role::Gateway, self.no_gateway, "serves no Ingress or Gateway"),
+            local_storage: addon(Role::LocalStorage, self.no_local_storage, "has no default StorageClass"),
         }
     }
 }

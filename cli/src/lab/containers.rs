@@ -111,7 +111,7 @@ impl Docker<'_> {
 }
 
 fn shares_container(program: Program) -> bool {
-    matches!(program.role, Role::Containerd | Role::NodeAgent | Role::Gateway)
+    matches!(program.role, Role::Containerd | Role::NodeAgent | Role::Gateway | Role::LocalStorage)
 }
 
 impl Engine for Docker<'_> {

@@ -35,6 +35,9 @@ pub struct Shape {
     /// Whether nodes run the gateway.
     #[serde(default)]
     pub gateway: bool,
+    /// Whether they run the local storage driver.
+    #[serde(default)]
+    pub local_storage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -208,6 +211,7 @@ impl Layout {
             network,
             upstream: BTreeSet::new(),
             gateway: false,
+            local_storage: false,
         };
         Self { shape, id: 0x0102, front_port: 27_000 }
     }

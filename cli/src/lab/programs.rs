@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT, GATEWAY_USER, PROXY_USER};
+use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT, GATEWAY_USER, PROXY_USER, STORAGE_USER};
 use crate::lab::keyring::KEYRING;
 use crate::lab::layout::{
     API_PORT, Host, Layout, Network, POD_RANGE, SERVICE_RANGE, STORE_PEER_PORT, STORE_PORT, Shape,
@@ -13,8 +13,15 @@ use crate::lab::{Lab, node, upstream};
 
 /// A member's data may take this much. A full disk, as a fault, uses it up.
 pub const STORE_QUOTA_BYTES: u64 = 8 << 30;
-pub const COMPONENTS: [Role; 6] =
-    [Role::Store, Role::ApiServer, Role::Scheduler, Role::ControllerManager, Role::NodeAgent, Role::Gateway];
+pub const COMPONENTS: [Role; 7] = [
+    Role::Store,
+    Role::ApiServer,
+    Role::Scheduler,
+    Role::ControllerManager,
+    Role::NodeAgent,
+    Role::Gateway,
+    Role::LocalStorage,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,6 +36,8 @@ pub enum Role {
     Containerd,
     NodeAgent,
     Gateway,
+    #[serde(rename = "local-storage")]
+    LocalStorage,
     /// kube-proxy, which runs only beside a kubelet.
     Proxy,
     Supervisor,
@@ -53,7 +62,7 @@ impl Role {
 
     /// Whether it runs in the namespaces of a node's init.
     pub fn needs_init(self) -> bool {
-        matches!(self, Self::Containerd | Self::NodeAgent | Self::Gateway | Self::Proxy)
+        matches!(self, Self::Containerd | Self::NodeAgent | Self::Gateway | Self::LocalStorage | Self::Proxy)
     }
 
     pub fn on(self, host: Host) -> Program {
@@ -69,6 +78,7 @@ impl Role {
             Self::ControllerManager => "keelson-controller-manager",
             Self::NodeAgent => "keelson-nodeagent",
             Self::Gateway => "keelson-gateway",
+            Self::LocalStorage => "keelson-local-storage",
             Self::Balancer | Self::Init | Self::Supervisor | Self::Delayer => "keelson",
             Self::Containerd => "containerd",
             Self::Proxy => "kube-proxy",
@@ -84,6 +94,7 @@ impl Role {
             Self::ControllerManager => Some(10257),
             Self::NodeAgent => Some(10250),
             Self::Gateway => Some(10260),
+            Self::LocalStorage => Some(10261),
             Self::Balancer | Self::Init | Self::Containerd | Self::Proxy | Self::Supervisor | Self::Delayer => None,
         }
     }
@@ -114,14 +125,19 @@ impl Shape {
     }
 
     pub fn programs_on(&self, host: Host) -> impl Iterator<Item = Program> + use<> {
-        let gateway = self.has_gateway(host).then_some(Role::Gateway.on(host));
-        host.programs().chain(gateway).chain(self.has_kubelet(host).then_some(Role::Proxy.on(host)))
+        host.programs().chain(self.addons_on(host)).chain(self.has_kubelet(host).then_some(Role::Proxy.on(host)))
     }
 
-    /// Only our API server has its role, and only our agents answer for its address.
-    pub fn has_gateway(&self, host: Host) -> bool {
-        let has_own_api = self.control_hosts().any(|host| !self.is_upstream(Role::ApiServer.on(host)));
-        self.gateway && has_own_api && matches!(host, Host::Node(_)) && !self.has_kubelet(host)
+    /// A kubelet does not answer for the gateway's address, and its registration of a driver is no valid HTTP/2.
+    pub fn addons_on(&self, host: Host) -> impl Iterator<Item = Program> + use<> {
+        let all = [(Role::Gateway, self.gateway), (Role::LocalStorage, self.local_storage)];
+        let has_any = self.has_own_api() && matches!(host, Host::Node(_)) && !self.has_kubelet(host);
+        all.into_iter().filter(move |(_, runs)| has_any && *runs).map(move |(role, _)| role.on(host))
+    }
+
+    /// kube-apiserver lacks the roles of our additions.
+    fn has_own_api(&self) -> bool {
+        self.control_hosts().any(|host| !self.is_upstream(Role::ApiServer.on(host)))
     }
 
     pub fn programs_of(&self, role: Role) -> impl Iterator<Item = Program> {
@@ -147,6 +163,7 @@ impl Program {
             Role::Containerd => format!("{host}.containerd"),
             Role::NodeAgent => format!("{host}.nodeagent"),
             Role::Gateway => format!("{host}.gateway"),
+            Role::LocalStorage => format!("{host}.local-storage"),
             Role::Proxy => format!("{host}.proxy"),
         }
     }
@@ -178,6 +195,9 @@ impl Program {
     pub fn arguments(self, lab: &Lab) -> Vec<String> {
         let (host, is_upstream) = (self.host.to_string(), lab.layout.shape.is_upstream(self));
         let internal = |words: &[&str]| ["internal"].iter().chain(words).map(|&word| word.into()).collect();
+        // A lab of only a control plane has nothing to measure, and shows just what upstream's does.
+        let is_measured = !lab.layout.shape.nodes.is_empty() && lab.layout.shape.has_own_api();
+        let scaling = |flag| Vec::from_iter(is_measured.then(|| (flag, "true".to_owned())));
         let flags = match self.role {
             Role::Balancer => return internal(&["balance", "--name", &lab.name]),
             Role::Supervisor => return internal(&["supervise", "--name", &lab.name]),
@@ -187,15 +207,18 @@ impl Program {
             Role::Proxy => upstream::flags(self, lab),
             _ if is_upstream => upstream::flags(self, lab),
             Role::Store => [self.member(lab), self.store(lab)].concat(),
-            Role::ApiServer => self.api_server(lab),
+            Role::ApiServer => [self.api_server(lab), scaling("serve-resource-metrics")].concat(),
             Role::Scheduler => [self.serving(lab, &self.name()), client(lab, "scheduler")].concat(),
             Role::ControllerManager => {
-                let addresses = vec![("load-balancer-addresses", lab.layout.balancer_addresses())];
-                [self.serving(lab, &self.name()), client(lab, "controller-manager"), controllers(lab), addresses]
-                    .concat()
+                let mut own = scaling("vertical-pod-autoscaler");
+                own.push(("load-balancer-addresses", lab.layout.balancer_addresses()));
+                [self.serving(lab, &self.name()), client(lab, "controller-manager"), controllers(lab), own].concat()
             }
             Role::NodeAgent => [self.serving(lab, &host), client(lab, &host), self.node(lab), self.agent(lab)].concat(),
             Role::Gateway => [self.serving(lab, &host), client(lab, GATEWAY_USER), self.node(lab)].concat(),
+            Role::LocalStorage => {
+                [self.serving(lab, &host), client(lab, STORAGE_USER), vec![("node-name", host.clone())]].concat()
+            }
         };
         let extra = lab.extra_flags.iter().filter(|(role, _)| *role == self.role).map(|(_, flag)| flag.clone());
         let telemetry = lab.telemetry_flags.iter().filter(|_| COMPONENTS.contains(&self.role) && !is_upstream).cloned();

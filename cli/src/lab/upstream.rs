@@ -22,7 +22,13 @@ impl Role {
             Self::ControllerManager => Some("kube-controller-manager"),
             Self::NodeAgent => Some("kubelet"),
             Self::Proxy => Some("kube-proxy"),
-            Self::Gateway | Self::Balancer | Self::Init | Self::Containerd | Self::Supervisor | Self::Delayer => None,
+            Self::Gateway
+            | Self::LocalStorage
+            | Self::Balancer
+            | Self::Init
+            | Self::Containerd
+            | Self::Supervisor
+            | Self::Delayer => None,
         }
     }
 }
@@ -82,7 +88,13 @@ pub(super) fn flags(program: Program, lab: &Lab) -> Flags {
             // The size of the table of connections is the whole machine's.
             ("conntrack-max-per-core", "0".into()),
         ],
-        Role::Gateway | Role::Balancer | Role::Init | Role::Containerd | Role::Supervisor | Role::Delayer => Vec::new(),
+        Role::Gateway
+        | Role::LocalStorage
+        | Role::Balancer
+        | Role::Init
+        | Role::Containerd
+        | Role::Supervisor
+        | Role::Delayer => Vec::new(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeps the numbered members of each StatefulSet: a pod and its claims for each ordinal.
 
+mod growth;
 mod member;
 mod plan;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use keelson_api::apps::StatefulSet;
 use keelson_api::core::{PersistentVolumeClaim, Pod};
 use keelson_client::{Key, Queue, Result, Subscription};
 
+pub use self::growth::ClaimGrowth;
 use self::member::Version;
 use self::plan::{Observed, Plan};
 use crate::clock::{Clock, sooner};

@@ -1,6 +1,7 @@
 //! Tests across processes, in one binary so that they link once.
 
 mod api;
+mod autoscaling;
 mod chaos;
 mod cli;
 mod controllers;
@@ -17,6 +18,7 @@ mod rest;
 mod rollouts;
 mod scheduling;
 mod security;
+mod storage;
 mod store;
 mod traces;
 mod upstream;

@@ -24,6 +24,8 @@ mod scalar;
 pub mod schema;
 mod selector;
 mod service;
+pub mod sizing;
+pub mod volume;
 pub mod wire;
 pub mod yaml;
 

@@ -19,6 +19,7 @@ pub struct Parts<'a> {
     pub image: &'a cri::Image,
     pub env: Env,
     pub mounts: Vec<cri::Mount>,
+    pub devices: Vec<cri::Device>,
     /// The container whose processes an ephemeral one is to see.
     pub target: Option<String>,
     pub node_memory_bytes: i64,
@@ -61,6 +62,7 @@ pub fn config(pod: &Pod, container: &Container, parts: Parts<'_>) -> Result<cri:
         working_dir: container.working_dir.clone(),
         envs: env.into_iter().map(|(key, value)| cri::KeyValue { key, value }).collect(),
         mounts: parts.mounts,
+        devices: parts.devices,
         labels,
         annotations: annotations.map(|(key, value)| (key.to_owned(), value)).into(),
         log_path: log_name(&container.name, attempt),

@@ -61,6 +61,7 @@ pub async fn report_status(agent: &Agent) {
         _ => notify.notify_one(),
     });
     let (mut configured, mut pressure) = (agent.network_configured.subscribe(), agent.pressure.subscribe());
+    let mut volumes = agent.csi.in_use.subscribe();
     let (mut failures, mut unready_checks) = (0, 0_u32);
     loop {
         let report = Report::gather(agent, CHECK_LIMIT).await;
@@ -76,6 +77,7 @@ pub async fn report_status(agent: &Agent) {
         tokio::select! {
             () = changed.notified() => {}
             _ = pressure.changed() => {}
+            _ = volumes.changed() => {}
             _ = configured.changed() => unready_checks = 0,
             () = sleep(if report.is_ready() { CHECK_PERIOD } else { RETRY.after(unready_checks) }) => {}
         }

@@ -33,6 +33,7 @@ impl Report {
         report.facts.node_info = agent.machine.info.clone();
         report.facts.addresses =
             vec![address("InternalIP", &agent.address), address("Hostname", &agent.options.node_name)];
+        report.facts.volumes_in_use = agent.csi.in_use.borrow().clone();
         report.facts.daemon_endpoints.kubelet_endpoint.port = agent.port.into();
         (report.facts.runtime_handlers, report.facts.features) = agent.profile().advertised();
         report.problem = report.check(agent, limit).await.err().map(|error| format!("{error:#}"));
@@ -72,6 +73,7 @@ pub fn status(stored: &NodeStatus, report: &Report, now: Time) -> NodeStatus {
     let facts = report.facts.clone();
     let mut status =
         NodeStatus { addresses: facts.addresses, daemon_endpoints: facts.daemon_endpoints, ..stored.clone() };
+    status.volumes_in_use = facts.volumes_in_use;
     // Extended resources are advertised by others, and all of each is allocatable.
     status.capacity.retain(|name, _| name.contains('/'));
     status.allocatable = status.capacity.clone().into_iter().chain(facts.allocatable).collect();

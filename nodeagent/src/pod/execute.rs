@@ -30,7 +30,7 @@ use crate::runtime::Observed;
 use crate::sources::{PodSources, Source};
 use crate::static_pods::is_static;
 use crate::usage::Usage;
-use crate::{folders, logs, volume};
+use crate::{csi, folders, logs, volume};
 
 /// A container has this long after its stop signal, even if the grace period is over.
 const MIN_GRACE_SECONDS: u32 = 2;
@@ -256,6 +256,7 @@ impl Executor {
             streak,
             image,
             mounts: volume::mounts(&agent.folders, pod, container, attempt, &env, abilities)?,
+            devices: volume::devices(&agent.folders, pod, container),
             env,
             target: self.debug_target(&container.name)?,
             node_memory_bytes: agent.machine.capacity["memory"].value(),
@@ -313,7 +314,8 @@ impl Executor {
             folders::remove(&agent.folders.volumes(pod))?;
             agent.cgroups.remove(&pod.metadata.uid)
         })
-        .await
+        .await?;
+        csi::release(&self.agent, &self.pod).await
     }
 
     async fn erase(&self) -> Result<()> {

@@ -30,18 +30,28 @@ const TABLE: &[(&str, &[&str], Treatment)] = &[
     ("CONTAINER.resources.limits.hugepages-*", &["0"], Refuse),
     ("CONTAINER.restartPolicyRules", &[], Warn),
     ("CONTAINER.securityContext.procMount", &["Default"], Warn),
-    ("CONTAINER.volumeDevices", &[], Refuse),
     ("containers.restartPolicy", &[], Warn),
     ("initContainers.restartPolicy", &["Always"], Warn),
 ];
 
 /// A volume of any other type is refused.
-const VOLUME_FIELDS: [&str; 7] = ["name", "emptyDir", "hostPath", "configMap", "secret", "downwardAPI", "projected"];
+const VOLUME_FIELDS: [&str; 10] = [
+    "name",
+    "persistentVolumeClaim",
+    "ephemeral",
+    "csi",
+    "emptyDir",
+    "hostPath",
+    "configMap",
+    "secret",
+    "downwardAPI",
+    "projected",
+];
 const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Finding {
-    /// Such as `spec.containers[0].volumeDevices`.
+    /// Such as `spec.containers[0].restartPolicy`.
     pub path: String,
     pub treatment: Treatment,
 }

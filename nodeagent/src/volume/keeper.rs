@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::content::Files;
+use super::persistent::{Persistent, is_persistent};
 use super::token::Tokens;
 use super::{atomic, content, host_path, kernel};
 use crate::agent::{Agent, blocking};
@@ -44,12 +45,16 @@ pub struct Keeper {
 impl Keeper {
     /// Once it has returned, nothing is still being written.
     pub async fn run(mut self) {
-        let (mut tokens, mut failures) = (Tokens::default(), 0);
+        let (mut tokens, mut persistent, mut failures) = (Tokens::default(), Persistent::default(), 0);
         loop {
             let pod = self.pod.borrow_and_update().clone();
             let mut complete = true;
             for volume in &pod.spec.volumes {
-                let Err(error) = self.sync(&pod, volume, &mut tokens).await else { continue };
+                let outcome = match is_persistent(volume) {
+                    true => persistent.sync(&self.agent, &pod, volume).await,
+                    false => self.sync(&pod, volume, &mut tokens).await,
+                };
+                let Err(error) = outcome else { continue };
                 complete = false;
                 if failures >= FAILURES_UNREPORTED && !pod.metadata.is_deleting() {
                     let message = format!("Cannot set up volume {:?}: {error:#}", volume.name);
@@ -61,7 +66,7 @@ impl Keeper {
 
             let retry = (!complete).then(|| Instant::now() + RETRY.after(failures));
             let size_check = pod.spec.volumes.iter().find_map(disk_limit).map(|_| Instant::now() + SIZE_CHECK);
-            let due = retry.or(tokens.next_renewal()).into_iter().chain(size_check).min();
+            let due = retry.or(tokens.next_renewal()).into_iter().chain(size_check).chain(persistent.next_due()).min();
             // What the downward API shows.
             let looks_new = |now: &Arc<Pod>| {
                 (&now.metadata.labels, &now.metadata.annotations) != (&pod.metadata.labels, &pod.metadata.annotations)

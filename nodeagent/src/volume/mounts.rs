@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use keelson_api::core::{Container, Pod, VolumeMount};
+use keelson_api::core::{Container, Pod, Volume, VolumeMount};
 use keelson_proto_cri as cri;
 use keelson_proto_cri::MountPropagation;
 
-use super::sub_path;
+use super::persistent::is_persistent;
+use super::{projection, sub_path};
 use crate::config::env::{Env, expand};
 use crate::folders::{self, Folders};
 use crate::runtime::Abilities;
@@ -33,7 +34,7 @@ pub fn mounts(
         let volume = pod.spec.volumes.iter().find(|volume| volume.name == asked.name);
         let volume = volume.with_context(|| format!("the pod has no volume {:?}", asked.name))?;
         let of_host = volume.host_path.as_ref().map(|it| PathBuf::from(&it.path));
-        let mut from = of_host.unwrap_or_else(|| folders.volumes(pod).join(&volume.name));
+        let mut from = of_host.unwrap_or_else(|| folders.volume(pod, &volume.name));
         let part = if asked.sub_path_expr.is_empty() {
             asked.sub_path.clone()
         } else {
@@ -57,8 +58,8 @@ pub fn mounts(
         );
         mounts.push(cri::Mount {
             recursive_read_only,
-            readonly: asked.read_only || (volume.host_path.is_none() && volume.empty_dir.is_none()),
-            selinux_relabel: volume.host_path.is_none(),
+            readonly: asked.read_only || is_read_only(volume),
+            selinux_relabel: volume.host_path.is_none() && !is_persistent(volume),
             propagation: propagation.into(),
             ..bind(&from, &asked.mount_path)
         });
@@ -72,6 +73,24 @@ pub fn mounts(
         mounts.push(bind(&file, &container.termination_message_path));
     }
     Ok(mounts)
+}
+
+pub fn devices(folders: &Folders, pod: &Pod, container: &Container) -> Vec<cri::Device> {
+    let devices = container.volume_devices.iter().map(|asked| {
+        let is_read_only = pod.spec.volumes.iter().any(|volume| volume.name == asked.name && is_read_only(volume));
+        cri::Device {
+            container_path: asked.device_path.clone(),
+            host_path: folders.volume(pod, &asked.name).display().to_string(),
+            permissions: if is_read_only { "r" } else { "mrw" }.to_owned(),
+        }
+    });
+    devices.collect()
+}
+
+fn is_read_only(volume: &Volume) -> bool {
+    projection(volume).is_some()
+        || volume.persistent_volume_claim.as_ref().is_some_and(|it| it.read_only)
+        || volume.csi.as_ref().is_some_and(|it| it.read_only == Some(true))
 }
 
 pub fn is_recursively_read_only(mount: &VolumeMount, abilities: Abilities) -> bool {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelson_api::authentication::{BoundObjectReference, TokenRequest, TokenRequestSpec};
+use keelson_api::authentication::{BoundObjectReference, TokenRequest, TokenRequestSpec, TokenRequestStatus};
 use keelson_api::core::{Pod, ServiceAccount, ServiceAccountTokenProjection};
 use keelson_client::{Client, Key};
 use tokio::time::Instant;
@@ -15,11 +15,11 @@ const LONGEST_USE: Duration = Duration::from_hours(24);
 
 /// By audience and lifetime: each token, and when to ask for the next.
 #[derive(Default)]
-pub struct Tokens(HashMap<(String, Option<i64>), (String, Instant)>);
+pub struct Tokens(HashMap<(String, Option<i64>), (TokenRequestStatus, Instant)>);
 
 impl Tokens {
     pub fn get(&self, asked: &ServiceAccountTokenProjection) -> Option<String> {
-        self.0.get(&(asked.audience.clone(), asked.expiration_seconds)).map(|(token, _)| token.clone())
+        self.0.get(&(asked.audience.clone(), asked.expiration_seconds)).map(|(issued, _)| issued.token.clone())
     }
 
     pub fn next_renewal(&self) -> Option<Instant> {
@@ -27,10 +27,15 @@ impl Tokens {
     }
 
     /// Asks for a token if there is none, or four fifths of its life are over.
-    pub async fn renew(&mut self, client: &Client, pod: &Pod, asked: &ServiceAccountTokenProjection) -> Result<()> {
+    pub async fn renew(
+        &mut self,
+        client: &Client,
+        pod: &Pod,
+        asked: &ServiceAccountTokenProjection,
+    ) -> Result<TokenRequestStatus> {
         let key = (asked.audience.clone(), asked.expiration_seconds);
-        if self.0.get(&key).is_some_and(|(_, renew_at)| Instant::now() < *renew_at) {
-            return Ok(());
+        if let Some((issued, _)) = self.0.get(&key).filter(|(_, renew_at)| Instant::now() < *renew_at) {
+            return Ok(issued.clone());
         }
         let (name, uid) = (pod.metadata.name.clone(), pod.metadata.uid.clone());
         let spec = TokenRequestSpec {
@@ -50,7 +55,7 @@ impl Tokens {
         // The server may grant less than was asked for.
         let seconds = issued.spec.expiration_seconds.or(asked.expiration_seconds).unwrap_or(DEFAULT_SECONDS);
         let usable = Duration::from_secs(seconds.unsigned_abs() / 5 * 4).clamp(SHORTEST_USE, LONGEST_USE);
-        self.0.insert(key, (issued.status.token, Instant::now() + usable));
-        Ok(())
+        self.0.insert(key, (issued.status.clone(), Instant::now() + usable));
+        Ok(issued.status)
     }
 }

@@ -1,4 +1,4 @@
-//! What placement needs to know besides nodes and pods: namespaces' labels, what groups pods, and their budgets.
+//! What placement needs to know besides nodes and pods: namespaces' labels, what groups pods, budgets and storage.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,11 +8,14 @@ use keelson_api::meta::{LabelSelector, ObjectMeta};
 use keelson_api::policy::PodDisruptionBudget;
 use keelson_api::{Resource, Selector};
 
+use super::{ClusterEvent, Storage};
+
 type Labels = BTreeMap<String, String>;
 
 #[derive(Debug, Default)]
 pub struct Background {
     namespaces: BTreeMap<String, Contents>,
+    pub(super) storage: Storage,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -33,10 +36,13 @@ pub struct Budget {
 
 /// A kind that the [`Background`] is made of.
 pub trait Surrounding: Resource {
+    /// What a change of one is to the pods that wait.
+    const EVENT: ClusterEvent = ClusterEvent::PodRelabelled;
+
     /// Drops the bulk that is of no use here.
     fn trim(&mut self) {}
 
-    /// Says whether rules may now select other pods than before.
+    /// Says whether a pod may now be judged otherwise than before.
     fn record(&self, exists: bool, background: &mut Background) -> bool;
 }
 

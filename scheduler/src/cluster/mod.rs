@@ -6,6 +6,7 @@ mod census;
 mod journal;
 pub(crate) mod node;
 pub(crate) mod pod;
+mod storage;
 mod tally;
 mod terms;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use keelson_api::Selector;
 use keelson_api::core::Node;
+use keelson_client::Key;
 
 pub use self::amounts::Amounts;
 pub use self::background::{Background, Budget, Surrounding};
@@ -22,6 +24,7 @@ use self::census::Census;
 use self::journal::Journal;
 pub use self::node::NodeInfo;
 pub use self::pod::{HostPort, PodInfo, Standing};
+pub use self::storage::Storage;
 use self::tally::Tallies;
 pub(crate) use self::tally::{Counted, Tally};
 use self::terms::Terms;
@@ -41,6 +44,8 @@ pub enum ClusterEvent {
     PodBound,
     /// A pod on a node has other labels or is now being deleted, or a namespace's labels or a selector have changed.
     PodRelabelled,
+    /// A claim, a volume, a class or what is known of a driver has changed.
+    Storage,
 }
 
 /// An event, and what it was about.
@@ -66,6 +71,8 @@ pub struct Cluster {
     terms: Terms,
     /// How many nodes hold each image.
     images: HashMap<String, usize>,
+    /// How many pods use each claim.
+    claims: HashMap<String, usize>,
     tallies: Tallies,
     pub(crate) journal: Journal,
     pub(crate) background: Background,
@@ -82,6 +89,14 @@ impl Cluster {
 
     pub fn background(&self) -> &Background {
         &self.background
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.background.storage
+    }
+
+    pub fn is_claim_used(&self, claim: &Key) -> bool {
+        self.claims.contains_key(&claim.to_string())
     }
 
     /// Where the matching pods are that are not being deleted, and how many. A node may come more than once.
@@ -140,6 +155,7 @@ impl Cluster {
         let before = self.remove_pod(pod.uid());
         self.censuses[pod.standing as usize].add(&pod.pod.metadata, node);
         pod.terms.iter().for_each(|term| self.terms.add(term, node));
+        pod.claims.iter().for_each(|claim| count_up(&mut self.claims, &claim.to_string()));
         self.placements.insert(pod.uid().to_owned(), node.to_owned());
         self.node_mut(node).add(pod);
         before
@@ -155,6 +171,7 @@ impl Cluster {
         }
         self.censuses[pod.standing as usize].remove(&pod.pod.metadata, &name);
         pod.terms.iter().for_each(|term| self.terms.remove(term, &name));
+        pod.claims.iter().for_each(|claim| count_down(&mut self.claims, &claim.to_string()));
         Some((name, pod))
     }
 

@@ -3,6 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use keelson_api::Message;
 use keelson_api::core::{Pod, PodStatus};
+use keelson_client::Key;
 
 use super::{Amounts, PodTerm, fingerprint};
 
@@ -19,6 +20,7 @@ pub struct PodInfo {
     /// The CPU and memory that it counts for in scores.
     pub presumed: Amounts,
     pub host_ports: Vec<HostPort>,
+    pub claims: Vec<Key>,
     pub standing: Standing,
     pub(crate) terms: Vec<Arc<PodTerm>>,
     shape: OnceLock<u64>,
@@ -71,7 +73,8 @@ impl PodInfo {
         });
         let standing = if pod.metadata.is_deleting() { Standing::Leaving } else { Standing::Staying };
         let (host_ports, terms) = (host_ports.collect(), PodTerm::all(&pod));
-        Self { requests, presumed, host_ports, standing, terms, shape: OnceLock::new(), pod }
+        let claims = pod.claim_names().map(|name| Key::new(&pod.metadata.namespace, &name)).collect();
+        Self { requests, presumed, host_ports, claims, standing, terms, shape: OnceLock::new(), pod }
     }
 
     pub fn uid(&self) -> &str {
@@ -122,7 +125,9 @@ pub fn trim(pod: &mut Pod) {
         pod.status = PodStatus { start_time: pod.status.start_time, ..PodStatus::default() };
     }
     pod.metadata.annotations.clear();
-    (pod.spec.volumes, pod.spec.tolerations) = Default::default();
+    pod.spec.tolerations = Vec::new();
+    pod.spec.volumes.retain(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+    pod.spec.volumes.shrink_to_fit();
     for container in pod.spec.init_containers.iter_mut().chain(&mut pod.spec.containers) {
         (container.command, container.args, container.env, container.volume_mounts) = Default::default();
         (container.liveness_probe, container.readiness_probe, container.startup_probe) = Default::default();

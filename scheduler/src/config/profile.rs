@@ -10,8 +10,7 @@ use crate::Profile;
 use crate::framework::Point;
 
 /// Upstream's plugins that have no twin here. Files name them, mostly to switch them off.
-const MISSING: [&str; 5] =
-    ["VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone", "DynamicResources"];
+const MISSING: [&str; 1] = ["DynamicResources"];
 const ALL: &str = "*";
 
 #[derive(Default, Deserialize)]

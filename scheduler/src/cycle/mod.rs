@@ -54,6 +54,7 @@ impl Default for Search {
 
 impl Search {
     /// Gives the position of the best node. `nominated` wins if it fits.
+    #[allow(clippy::result_large_err, reason = "a diagnosis is a common outcome, and no rare error")]
     pub fn choose(
         &mut self,
         profile: &Profile,

@@ -85,11 +85,11 @@ impl Engine {
         self.vacate(&pod.metadata.uid);
     }
 
-    /// Takes note of a Namespace, a Service, a controller or a PodDisruptionBudget, or that it is gone.
-    pub fn record(&mut self, object: &impl Surrounding, exists: bool) {
+    /// Takes note of a Namespace, a Service, a controller, a budget or a part of storage, or that it is gone.
+    pub fn record<K: Surrounding>(&mut self, object: &K, exists: bool) {
         if object.record(exists, &mut self.cluster.background) {
             self.profiles.iter_mut().for_each(|(_, search)| search.forget_diagnoses());
-            self.happened(ClusterEvent::PodRelabelled, "", &[]);
+            self.happened(K::EVENT, "", &[]);
         }
     }
 
@@ -162,6 +162,7 @@ impl Engine {
         self.profiles.iter().position(|(profile, _)| profile.name == pod.spec.scheduler_name)
     }
 
+    #[allow(clippy::result_large_err, reason = "a diagnosis is a common outcome, and no rare error")]
     fn search(&mut self, index: usize, pod: &PodInfo, nominee: Option<&Nominee>) -> Result<usize, Diagnosis> {
         let ((profile, search), cluster) = (&mut self.profiles[index], &mut self.cluster);
         if let Some(diagnosis) = search.recall(pod, cluster).filter(|_| nominee.is_none()) {

@@ -6,8 +6,8 @@ use keelson_client::{Client, Recorder};
 
 use crate::plugins::{
     DefaultBinder, DefaultPreemption, ImageLocality, InterPodAffinity, NodeAffinity, NodeName, NodePorts,
-    NodeResourcesBalancedAllocation, NodeResourcesFit, NodeUnschedulable, PodTopologySpread, PrioritySort,
-    SchedulingGates, TaintToleration, UnsupportedRules,
+    NodeResourcesBalancedAllocation, NodeResourcesFit, NodeUnschedulable, NodeVolumeLimits, PodTopologySpread,
+    PrioritySort, SchedulingGates, TaintToleration, UnsupportedRules, VolumeBinding, VolumeRestrictions, VolumeZone,
 };
 use crate::{Plugin, QueueSort};
 
@@ -74,6 +74,9 @@ impl Profile {
             .with_weight(NodeAffinity, 2)
             .with(NodePorts)
             .with(NodeResourcesFit)
+            .with(VolumeRestrictions)
+            .with(NodeVolumeLimits)
+            .with(VolumeZone)
             .with_weight(PodTopologySpread, 2)
             .with_weight(InterPodAffinity::default(), 2)
             .with(DefaultPreemption::default())
@@ -82,7 +85,10 @@ impl Profile {
     }
 
     pub fn standard(context: &Context) -> Self {
-        Self::rules(&context.name).with(UnsupportedRules::new(context)).with(DefaultBinder::new(context))
+        Self::rules(&context.name)
+            .with(VolumeBinding::new(&context.client))
+            .with(UnsupportedRules::new(context))
+            .with(DefaultBinder::new(context))
     }
 
     pub fn with(self, plugin: impl Plugin) -> Self {

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use futures::future::{BoxFuture, FutureExt, join_all};
 use keelson_api::Resource;
 use keelson_api::apps::{ReplicaSet, StatefulSet};
-use keelson_api::core::{Namespace, Node, Pod, ReplicationController, Service};
+use keelson_api::core::{
+    Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Service,
+};
 use keelson_api::policy::PodDisruptionBudget;
+use keelson_api::storage::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass};
 use keelson_client::{Cache, Change, Client, Query, Subscription};
 
 use super::Term;
@@ -62,6 +65,12 @@ impl View {
             surrounding::<ReplicaSet>(client),
             surrounding::<StatefulSet>(client),
             surrounding::<PodDisruptionBudget>(client),
+            surrounding::<PersistentVolumeClaim>(client),
+            surrounding::<PersistentVolume>(client),
+            surrounding::<StorageClass>(client),
+            surrounding::<CSIDriver>(client),
+            surrounding::<CSINode>(client),
+            surrounding::<CSIStorageCapacity>(client),
             Box::new((nodes, Term::node_changed as Handler<Node>)),
             Box::new((pods.clone(), Term::pod_changed as Handler<Pod>)),
         ];

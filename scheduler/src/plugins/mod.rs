@@ -12,6 +12,7 @@ mod resources;
 mod spread;
 mod taints;
 mod unsupported;
+mod volumes;
 
 pub use allocation::NodeResourcesBalancedAllocation;
 pub use binder::DefaultBinder;
@@ -25,3 +26,4 @@ pub use resources::NodeResourcesFit;
 pub use spread::PodTopologySpread;
 pub use taints::{NodeUnschedulable, TaintToleration};
 pub use unsupported::UnsupportedRules;
+pub use volumes::{NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone};

@@ -132,7 +132,7 @@ impl Plugin for InterPodAffinity {
     fn explain(&self, pod: &PodInfo, node: &NodeInfo, cluster: &Cluster) -> Vec<Obstacle> {
         let mut broken = rules(pod, cluster);
         // Replicas that shun each other would be named twice.
-        broken.retain(|rule| !rule.admits(node) && !(rule.reason == UNWELCOME && is_mutual(pod, rule.term)));
+        broken.retain(|rule| !(rule.admits(node) || rule.reason == UNWELCOME && is_mutual(pod, rule.term)));
         broken.iter().map(|rule| rule.obstacle(node)).collect()
     }
 

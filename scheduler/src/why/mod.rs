@@ -9,8 +9,11 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use keelson_api::apps::{ReplicaSet, StatefulSet};
-use keelson_api::core::{Namespace, Node, Pod, ReplicationController, Service};
+use keelson_api::core::{
+    Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Service,
+};
 use keelson_api::policy::PodDisruptionBudget;
+use keelson_api::storage::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass};
 use keelson_client::{Client, Key, Query};
 
 pub use self::explanation::{Explanation, Verdict};
@@ -93,6 +96,12 @@ async fn survey(client: &Client, profiles: &[Arc<Profile>]) -> Result<Engine> {
     record::<ReplicaSet>(client, &mut engine).await?;
     record::<StatefulSet>(client, &mut engine).await?;
     record::<PodDisruptionBudget>(client, &mut engine).await?;
+    record::<PersistentVolumeClaim>(client, &mut engine).await?;
+    record::<PersistentVolume>(client, &mut engine).await?;
+    record::<StorageClass>(client, &mut engine).await?;
+    record::<CSIDriver>(client, &mut engine).await?;
+    record::<CSINode>(client, &mut engine).await?;
+    record::<CSIStorageCapacity>(client, &mut engine).await?;
     client.api::<Node>().list(&Query::all()).await?.items.iter().for_each(|node| engine.apply_node(node));
     client.api::<Pod>().list(&Query::all()).await?.items.into_iter().for_each(|pod| engine.apply_pod(&Arc::new(pod)));
     Ok(engine)

@@ -64,10 +64,10 @@ fn each_setting_moves_the_pod() {
 #[test]
 fn what_has_no_effect_is_a_warning() {
     let body = "parallelism: 4\npodInitialBackoffSeconds: 2\nleaderElection:\n\
-        profiles: [{plugins: {multiPoint: {enabled: [{name: VolumeZone}]}, preScore: {disabled: [{name: NodeAffinity}]}}}]";
+        profiles: [{plugins: {multiPoint: {enabled: [{name: DynamicResources}]}, preScore: {disabled: [{name: NodeAffinity}]}}}]";
     let (file, _) = read(body).unwrap();
     assert_eq!(file.backoff().first, Duration::from_secs(2));
-    let named = ["parallelism", "VolumeZone", "NodeAffinity"];
+    let named = ["parallelism", "DynamicResources", "NodeAffinity"];
     assert!(
         file.warnings.len() == 3 && file.warnings.iter().zip(named).all(|(it, name)| it.contains(name)),
         "{:?}",

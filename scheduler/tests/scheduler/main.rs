@@ -10,6 +10,7 @@ mod property;
 mod queues;
 mod rules;
 mod spread;
+mod volumes;
 mod why;
 
 use std::sync::Arc;

@@ -24,6 +24,8 @@ const TLS: &str = "kubernetes.io/tls";
 
 type Certificate = Result<Arc<CertifiedKey>, String>;
 
+type Certificates = HashMap<Key, (Arc<Secret>, Certificate)>;
+
 pub struct View {
     feeds: Feeds,
     ingress_classes: Cache<IngressClass>,
@@ -43,7 +45,7 @@ pub struct Rest {
     namespaces: Cache<Namespace>,
     pub nodes: Cache<Node>,
     /// Reading a key takes long. Each is kept until its Secret changes.
-    certificates: Arc<Mutex<HashMap<Key, (Arc<Secret>, Certificate)>>>,
+    certificates: Arc<Mutex<Certificates>>,
 }
 
 struct Feeds {
@@ -62,8 +64,11 @@ impl Feeds {
     ) -> Cache<K> {
         cache.synced().await;
         let changed = self.changed.clone();
-        self.subscriptions
-            .push(cache.subscribe(move |change| matters(change).then(|| changed.notify_one()).unwrap_or(())));
+        self.subscriptions.push(cache.subscribe(move |change| {
+            if matters(change) {
+                changed.notify_one()
+            }
+        }));
         cache
     }
 

@@ -26,7 +26,7 @@ impl Planner<'_> {
             }));
             let stated = route.status["parents"].as_array().into_iter().flatten();
             let mut parents = Vec::from_iter(stated.filter(|it| it["controllerName"] != CONTROLLER).cloned());
-            let rules = (!own.is_empty()).then(|| self.translate(kind, route)).unwrap_or_default();
+            let rules = if own.is_empty() { Default::default() } else { self.translate(kind, route) };
             let mut counted = BTreeSet::new();
             for (parent, gateway) in own {
                 let unusable = rules.unsupported.clone().filter(|_| rules.routes.is_empty());

@@ -146,9 +146,8 @@ impl Matcher for GrpcMatch {
 
 /// It must match the whole.
 fn pattern(text: &str) -> Result<Regex> {
-    Regex::new(text)
-        .and_then(|_| Regex::new(&format!("^(?:{text})$")))
-        .with_context(|| format!("{text:?} is no regular expression"))
+    let compile = |pattern: &str| Regex::new(pattern).with_context(|| format!("{text:?} is no regular expression"));
+    compile(text).and_then(|_| compile(&format!("^(?:{text})$")))
 }
 
 fn text(stated: &ValueMatch) -> Result<Text> {

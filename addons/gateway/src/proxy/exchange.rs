@@ -187,12 +187,8 @@ fn bare(authority: &Authority) -> Cow<'_, str> {
 
 /// With a segment of dots, a backend would see another path than the route did.
 fn is_plain(path: &str) -> bool {
-    let has_dots = |path: &str| path.split('/').any(|segment| matches!(segment, "." | ".."));
-    !if path.contains('%') {
-        has_dots(&path.to_lowercase().replace("%2e", ".").replace("%2f", "/"))
-    } else {
-        has_dots(path)
-    }
+    let decoded = path.contains('%').then(|| path.to_lowercase().replace("%2e", ".").replace("%2f", "/"));
+    decoded.as_deref().unwrap_or(path).split('/').all(|segment| !matches!(segment, "." | ".."))
 }
 
 fn with_query(path: String, uri: &Uri) -> String {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keelson_api::apps::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy};
-use keelson_api::core::{PersistentVolumeClaimVolumeSource, PodTemplateSpec, Volume};
+use keelson_api::core::{PersistentVolumeClaim, PersistentVolumeClaimVolumeSource, PodTemplateSpec, Volume};
 use keelson_api::names;
+use keelson_api::volume::GROW_CLAIMS;
 use serde_json::Value;
 
 use super::amounts::{validate_collisions, validate_counts};
@@ -86,7 +87,7 @@ impl Strategy for StatefulSets {
         if spec.selector != old.spec.selector
             || spec.service_name != old.spec.service_name
             || spec.pod_management_policy != old.spec.pod_management_policy
-            || spec.volume_claim_templates != old.spec.volume_claim_templates
+            || spec.volume_claim_templates != permitted_claims(set, old)
         {
             at.field("spec").forbidden(
                 "updates to statefulset spec may not change selector, serviceName, podManagementPolicy or \
@@ -128,6 +129,22 @@ fn drop_disabled(spec: &mut StatefulSetSpec, old: Option<&StatefulSetSpec>) {
     if let (Some(rolling), None) = (&mut spec.update_strategy.rolling_update, before) {
         rolling.max_unavailable = None;
     }
+}
+
+/// The old templates, with those larger sizes of the new ones that the set's annotation allows.
+fn permitted_claims(set: &StatefulSet, old: &StatefulSet) -> Vec<PersistentVolumeClaim> {
+    let mut claims = old.spec.volume_claim_templates.clone();
+    if set.metadata.annotation(GROW_CLAIMS) == Some("true") {
+        for (claim, new) in claims.iter_mut().zip(&set.spec.volume_claim_templates) {
+            claim
+                .spec
+                .resources
+                .requests
+                .entry("storage".to_owned())
+                .and_modify(|size| *size = new.requested().max(*size));
+        }
+    }
+    claims
 }
 
 fn validate_spec(spec: &StatefulSetSpec, at: At<'_>) {

@@ -23,11 +23,18 @@ const FOR_THE_USER: &str = "/out";
 /// The user of the image, as whom all but the nodes run.
 const SERVICE_USER: (u32, u32) = (65532, 65532);
 
-pub fn run(project: &str, front_port: u16, gateway: bool) -> Result<()> {
+pub fn run(project: &str, front_port: u16, gateway: bool, local_storage: bool) -> Result<()> {
     // Nobody knows yet how far `--scale` will go.
     let nodes = (1..=MAX_NODES).collect();
-    let shape =
-        Shape { nodes, stores: 3, control_planes: 2, network: Network::Compose, upstream: BTreeSet::new(), gateway };
+    let shape = Shape {
+        nodes,
+        stores: 3,
+        control_planes: 2,
+        network: Network::Compose,
+        upstream: BTreeSet::new(),
+        gateway,
+        local_storage,
+    };
     let lab = Lab::new(project, ORIGINALS.into(), Layout { shape, id: 0, front_port });
     if !lab.folder.join(COMPLETE).exists() {
         lab.create().and_then(|()| credentials::create(&lab))?;
@@ -40,7 +47,9 @@ pub fn run(project: &str, front_port: u16, gateway: bool) -> Result<()> {
     for program in lab.layout.shape.programs() {
         let (folder, owner) = match program.role {
             Role::Init | Role::Containerd => continue,
-            Role::NodeAgent | Role::Gateway => (Path::new(NODES).join(program.host.to_string()).join("keys"), (0, 0)),
+            Role::NodeAgent | Role::Gateway | Role::LocalStorage => {
+                (Path::new(NODES).join(program.host.to_string()).join("keys"), (0, 0))
+            }
             _ => (Path::new(VOLUMES).join(program.name()), SERVICE_USER),
         };
         deal(&lab, &needs(program), &folder, owner)?;
@@ -75,6 +84,7 @@ fn needs(program: Program) -> Vec<String> {
         Role::ControllerManager => format!("{own} ca.crt ca.key controller-manager.kubeconfig"),
         Role::NodeAgent => format!("{own} ca.crt {name}.kubeconfig kube-proxy.kubeconfig"),
         Role::Gateway => format!("{own} ca.crt keelson-gateway.kubeconfig"),
+        Role::LocalStorage => format!("{own} ca.crt keelson-local-storage.kubeconfig"),
         _ => "ca.crt".into(),
     };
     names.split(' ').map(|name| format!("pki/{name}")).collect()

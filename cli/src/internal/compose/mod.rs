@@ -27,6 +27,9 @@ pub enum Helper {
         /// Whether nodes run the gateway.
         #[arg(default_value_t = true, action = clap::ArgAction::Set)]
         gateway: bool,
+        /// Whether they run the local storage driver.
+        #[arg(default_value_t = false, action = clap::ArgAction::Set)]
+        local_storage: bool,
     },
     Balance,
     /// Is a node's PID 1. The flags are for its agent.
@@ -42,7 +45,9 @@ pub enum Helper {
 
 pub fn run(helper: Helper) -> Result<()> {
     match helper {
-        Helper::Keys { project, front_port, gateway } => keys::run(&project, front_port, gateway),
+        Helper::Keys { project, front_port, gateway, local_storage } => {
+            keys::run(&project, front_port, gateway, local_storage)
+        }
         Helper::Balance => {
             // As PID 1, it would ignore the signal.
             signal_hook::flag::register_conditional_shutdown(

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
@@ -28,6 +29,7 @@ use crate::system::{self, cgroups, tools};
 pub const NODES: &str = "/nodes";
 /// Archives in this folder of the checkout are loaded when a node starts.
 const IMAGES: &str = "/images";
+const LOOP_DEVICES: u64 = 256;
 const TICK: Duration = Duration::from_millis(250);
 const CONTAINERD_LIMIT: Duration = Duration::from_secs(60);
 
@@ -44,6 +46,7 @@ pub fn run(flags: Vec<String>) -> Result<()> {
     lab.extra_flags.extend(flags.into_iter().map(|flag| (Role::NodeAgent, flag)));
     take_network(&lab, host)?;
     take_cgroups()?;
+    take_loop_devices()?;
     node::prepare(&lab, host)?;
 
     let mut containerd = Child::new(Role::Containerd.on(host));
@@ -124,6 +127,20 @@ fn take_cgroups() -> Result<()> {
         fs::create_dir_all(top.join("init"))?;
         for pid in fs::read_to_string(top.join("cgroup.procs"))?.lines() {
             let _has_ended = fs::write(top.join("init/cgroup.procs"), pid);
+        }
+    }
+    Ok(())
+}
+
+/// A container's `/dev` lacks them, and local volumes are mounted through them.
+fn take_loop_devices() -> Result<()> {
+    let control = ("loop-control".to_owned(), SFlag::S_IFCHR, makedev(10, 237));
+    let devices = (0..LOOP_DEVICES).map(|number| (format!("loop{number}"), SFlag::S_IFBLK, makedev(7, number)));
+    for (name, kind, device) in devices.chain([control]) {
+        let path = Path::new("/dev").join(name);
+        if !path.exists() {
+            mknod(&path, kind, Mode::S_IRUSR | Mode::S_IWUSR, device)
+                .with_context(|| format!("cannot make {}", path.display()))?;
         }
     }
     Ok(())

@@ -1,10 +1,10 @@
-//! Servers that the API server calls: a conversion webhook, and an aggregated API.
+//! Servers that the API server calls: a conversion webhook, and aggregated APIs.
 
 use axum::Router;
 use axum::extract::Request;
 use axum::routing::{get, post};
 use base64::prelude::*;
-use keelson_e2e::{Lab, Run, eventually_is};
+use keelson_e2e::{Lab, Run, eventually, eventually_is};
 use keelson_pki::{Authority, ClientAuth, KeyPair, Pem, ServerTls, Subject};
 use keelson_process::{Credential, Listener, Peer};
 use serde_json::{Value, json};
@@ -101,4 +101,42 @@ fn an_aggregated_api_hears_who_asks_and_fails_alone() {
     kubectl(&lab, "get --raw /apis/sound.example/v1/echoes").fails_with("ServiceUnavailable");
     eventually_is("False", available);
     assert_eq!(raw(&lab, "/api/v1/namespaces/default")[0]["kind"], "Namespace");
+}
+
+#[test]
+fn an_autoscaler_follows_each_kind_of_metric_from_an_adapter() {
+    let lab = Lab::without_nodes();
+    kubectl(&lab, "create deployment web --image none").succeeds();
+    let pod = eventually(|| lab.field("pods", ".items[0].metadata.name"));
+    kubectl(&lab, "patch pod --subresource status -p").args([r#"{"status": {"phase": "Running"}}"#, &pod]).succeeds();
+    let (custom, external) = ("/apis/custom.metrics.k8s.io/v1beta1", "/apis/external.metrics.k8s.io/v1beta1");
+    let answer = |values: &[&str]| {
+        let items =
+            Vec::from_iter(values.iter().map(|value| json!({"describedObject": {"name": pod}, "value": value})));
+        get(json!({"items": items}).to_string())
+    };
+    let routes = Router::new()
+        .route(&format!("{custom}/namespaces/default/pods/{{any}}/calls"), answer(&["20"]))
+        .route(&format!("{custom}/namespaces/default/deployments.apps/web/calls"), answer(&["29500m"]))
+        .route(&format!("{external}/namespaces/default/calls"), answer(&["15", "25"]))
+        .fallback(async || r#"{"resources": []}"#);
+    let (_helper, mut spec) = serve(&lab, routes);
+    for group in ["custom.metrics.k8s.io", "external.metrics.k8s.io"] {
+        let rest = json!({"group": group, "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 1});
+        spec.as_object_mut().unwrap().extend(rest.as_object().unwrap().clone());
+        let metadata = json!({"name": format!("v1beta1.{group}")});
+        lab.apply(&json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": metadata, "spec": spec}).to_string());
+    }
+
+    let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    for (kind, replicas) in [("Pods", "2"), ("Object", "3"), ("External", "4")] {
+        let mut source = json!({"metric": {"name": "calls"}, "target": {"type": "AverageValue", "averageValue": 10}});
+        if kind == "Object" {
+            source["describedObject"] = web.clone();
+        }
+        let spec =
+            json!({"scaleTargetRef": web, "maxReplicas": 9, "metrics": [{"type": kind, kind.to_lowercase(): source}]});
+        lab.apply(&json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec}).to_string());
+        eventually_is(replicas, || lab.field("deployment/web", ".spec.replicas"));
+    }
 }
