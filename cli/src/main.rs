@@ -16,12 +16,13 @@ mod fault;
 mod internal;
 mod lab;
 mod system;
+mod why;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{certificate, down, exec, image, logs, node, pids, power, secrets, status, store, up, why};
+use crate::commands::{certificate, down, exec, image, logs, node, pids, power, secrets, status, store, up};
 
 #[derive(Parser)]
 #[command(name = "keelson", version, about = "Runs Kubernetes clusters on this machine")]
@@ -42,8 +43,8 @@ enum Verb {
     Logs(logs::Args),
     /// Print the name and pid of each running process
     Pids(lab::AnyChoice),
-    /// Say which rule keeps a pod off each node, or how the nodes score
-    Why(why::Args),
+    /// Say why a pod has no node, a workload or Service is not ready, or a deletion does not end
+    Why(commands::why::Args),
     /// Add or remove a node
     Node(node::Args),
     /// Back up, restore or repair the store
@@ -75,7 +76,7 @@ fn main() -> ExitCode {
         Verb::Exec(args) => exec::run(args).map(|never| match never {}),
         Verb::Status(args) => status::run(args),
         Verb::Logs(args) => logs::run(args),
-        Verb::Why(args) => why::run(args).map(|never| match never {}),
+        Verb::Why(args) => commands::why::run(args),
         Verb::Node(args) => node::run(args),
         Verb::Store(args) => store::run(args),
         Verb::Secrets(args) => secrets::run(args),

@@ -22,4 +22,5 @@ mod storage;
 mod store;
 mod traces;
 mod upstream;
+mod why;
 mod workloads;
