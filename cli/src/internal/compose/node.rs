@@ -102,9 +102,16 @@ fn take_files(host: Host) -> Result<()> {
 /// The network spans the pods' range too, so by answering ARP for its pods, a node lets every host reach them.
 fn take_network(lab: &Lab, host: Host) -> Result<()> {
     let (hardware, address) = (host.hardware_address(), lab.layout.address(host));
-    let commands = format!(
-        "link set eth0 address {hardware}\naddress add {address}/24 dev eth0\nroute add {SERVICE_RANGE} dev eth0 src {address}\n"
+    let brief = tools::run("ip", &["-4", "-brief", "address", "show", "eth0"])?;
+    let dockers = brief.split_whitespace().nth(2).context("the container has no address")?;
+    let way_out = tools::run("ip", &["-4", "route", "show", "default"])?;
+    // Masquerading takes the first address that fits, and other nodes know this one only by the node's.
+    let mut commands = format!(
+        "link set eth0 address {hardware}\naddress add {address}/24 dev eth0\n\
+         address delete {dockers} dev eth0\naddress add {dockers} dev eth0\n\
+         route add {SERVICE_RANGE} dev eth0 src {address}\n"
     );
+    commands.extend(way_out.lines().map(|route| format!("route replace {route}\n")));
     tools::run_with_input("ip", &["-batch", "-"], commands.as_bytes())?;
     for (setting, value) in
         [("conf/eth0/proxy_arp", "1"), ("neigh/eth0/proxy_delay", "0"), ("conf/eth0/arp_notify", "1")]

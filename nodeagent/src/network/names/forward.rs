@@ -18,6 +18,8 @@ pub const MAX_DATAGRAM_BYTES: usize = 4096;
 /// The least recently used makes way.
 const MAX_KEPT: NonZero<usize> = NonZero::new(2048).unwrap();
 const MAX_KEPT_SECONDS: u32 = 30;
+/// A client asks again after a failure, and only then tries the rest of its search path.
+const SILENCE_KEPT_SECONDS: u32 = 5;
 
 pub struct Forwarder {
     resolvers: Vec<SocketAddr>,
@@ -26,6 +28,7 @@ pub struct Forwarder {
 }
 
 struct Kept {
+    /// Empty if no resolver gave one.
     answer: Vec<u8>,
     since: Instant,
     seconds: u32,
@@ -39,8 +42,8 @@ impl Forwarder {
     pub async fn ask(&self, question: &[u8], over_tcp: bool) -> Option<Vec<u8>> {
         let (id, rest) = question.split_first_chunk::<2>()?;
         let key = (rest.to_vec(), over_tcp);
-        if let Some(answer) = self.kept.lock().get(&key).and_then(|kept| kept.aged(u16::from_be_bytes(*id))) {
-            return Some(answer);
+        if let Some(kept) = self.kept.lock().get(&key).filter(|kept| kept.age() < kept.seconds) {
+            return kept.aged(u16::from_be_bytes(*id));
         }
         for resolver in &self.resolvers {
             if let Ok(Ok(answer)) = timeout(LIMIT, ask(*resolver, question, over_tcp)).await {
@@ -50,18 +53,22 @@ impl Forwarder {
                 return Some(answer);
             }
         }
+        self.kept.lock().put(key, Kept { answer: Vec::new(), since: Instant::now(), seconds: SILENCE_KEPT_SECONDS });
         None
     }
 }
 
 impl Kept {
+    fn age(&self) -> u32 {
+        self.since.elapsed().as_secs().try_into().unwrap_or(u32::MAX)
+    }
+
     /// With the time that it has been here taken from each record's.
     fn aged(&self, id: u16) -> Option<Vec<u8>> {
-        let age = u32::try_from(self.since.elapsed().as_secs()).ok().filter(|age| *age < self.seconds)?;
         let mut answer = Packet::parse(&self.answer).ok()?;
         answer.set_id(id);
         let records = answer.answers.iter_mut().chain(&mut answer.name_servers).chain(&mut answer.additional_records);
-        records.for_each(|record| record.ttl = record.ttl.saturating_sub(age));
+        records.for_each(|record| record.ttl = record.ttl.saturating_sub(self.age()));
         answer.build_bytes_vec_compressed().ok()
     }
 }
@@ -129,5 +136,15 @@ mod tests {
         assert!(again.id() == 2 && (571..=590).contains(&again.answers[0].ttl));
         tokio::time::advance(Duration::from_secs(20)).await;
         assert_eq!(forwarder.ask(&question(3), false).await, None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_resolver_is_waited_for_once() {
+        let resolver = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let (forwarder, start) = (Forwarder::new(vec![resolver.local_addr().unwrap()]), Instant::now());
+        for id in [1, 2] {
+            assert_eq!(forwarder.ask(&Packet::new_query(id).build_bytes_vec().unwrap(), false).await, None);
+        }
+        assert_eq!(start.elapsed().as_secs(), LIMIT.as_secs());
     }
 }
