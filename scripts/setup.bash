@@ -135,6 +135,14 @@ find_registry() {
   PATH=$folder/usr/bin:$PATH
 }
 
+# For the test that deploys a chart. Fails if there is none to be had.
+find_helm() {
+  local folder=$CACHE/helm
+  ! has helm || return 0
+  [[ -x $folder/bin/helm ]] || { has micromamba && conda_install "$folder" kubernetes-helm; } || return
+  PATH=$PATH:$folder/bin
+}
+
 # For the test that runs them in a lab. Fails if there are none to be had.
 find_kubernetes() {
   local folder=$CACHE/kubernetes-$KUBECTL_VERSION

@@ -18,6 +18,7 @@ pub fn stop(choice: &Choice) -> Result<()> {
         let clients = [
             Role::Gateway,
             Role::LocalStorage,
+            Role::GitOps,
             Role::Proxy,
             Role::NodeAgent,
             Role::Containerd,

@@ -64,7 +64,7 @@ impl<'a> Startup<'a> {
 
     fn control_planes(&self) -> Result<()> {
         self.roles(&[Role::ApiServer, Role::Balancer])?;
-        self.roles(&[Role::Scheduler, Role::ControllerManager])?;
+        self.roles(&[Role::Scheduler, Role::ControllerManager, Role::GitOps])?;
         // No pod is admitted before these two exist.
         for object in ["serviceaccounts/default", "configmaps/kube-root-ca.crt"] {
             self.wait(object, || self.inspector.object(&format!("/api/v1/namespaces/default/{object}")))?;

@@ -37,6 +37,9 @@ pub struct Args {
     /// Run no local storage driver, and so have no default StorageClass
     #[arg(long)]
     no_local_storage: bool,
+    /// Deploy from the Git repositories that GitSyncs name
+    #[arg(long)]
+    gitops: bool,
     /// Run upstream's programs in these roles, or in the place of single programs such as apiserver-2
     ///
     /// The roles are store (etcd), apiserver, scheduler, controller-manager and nodeagent (kubelet and kube-proxy).
@@ -53,7 +56,7 @@ fn role_and_flag(text: &str) -> Result<(Role, String), &'static str> {
     let (name, flag) = text.split_once(':').filter(|(_, flag)| flag.starts_with("--")).ok_or("expected ROLE:--FLAG")?;
     Ok((
         Role::named(name).ok_or(
-            "the roles are store, apiserver, scheduler, controller-manager, nodeagent, gateway and local-storage",
+            "the roles are store, apiserver, scheduler, controller-manager, nodeagent, gateway, local-storage and gitops",
         )?,
         flag.into(),
     ))
@@ -80,6 +83,7 @@ impl Args {
             control_planes: self.control_planes,
             network,
             upstream,
+            gitops: self.gitops,
             gateway: addon(Role::Gateway, self.no_gateway, "serves no Ingress or Gateway"),
             local_storage: addon(Role::LocalStorage, self.no_local_storage, "has no default StorageClass"),
         }
@@ -89,6 +93,7 @@ impl Args {
 pub fn run(args: Args) -> Result<()> {
     let (choice, shape) = (&args.lab, args.shape());
     shape.check_upstream().and_then(|()| preflight::check(&shape))?;
+    ensure!(!shape.gitops || shape.has_own_api(), "--gitops needs a role that kube-apiserver lacks");
     let (layout, front) = Layout::choose(shape)?;
     args.telemetry.otlp_endpoint.iter().try_for_each(|url| preflight::check_collector(&layout, url))?;
     let _lock = choice.lock()?;

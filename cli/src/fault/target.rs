@@ -55,8 +55,9 @@ impl Target {
     }
 
     pub fn names(&self, host: Host) -> bool {
-        let mut programs =
-            host.programs().chain([Role::Gateway, Role::LocalStorage, Role::Proxy].map(|role| role.on(host)));
+        let mut programs = host
+            .programs()
+            .chain([Role::GitOps, Role::Gateway, Role::LocalStorage, Role::Proxy].map(|role| role.on(host)));
         programs.any(|program| self.0.iter().any(|word| means(word, program)))
     }
 }

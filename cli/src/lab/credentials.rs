@@ -24,6 +24,7 @@ pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 /// Whom a node follows the cluster's network as.
 pub const PROXY_USER: &str = "kube-proxy";
 pub const GATEWAY_USER: &str = "keelson-gateway";
+pub const GITOPS_USER: &str = "keelson-gitops";
 pub const STORAGE_USER: &str = "keelson-local-storage";
 
 /// The names by which pods and the user's shell know the API.
@@ -69,7 +70,7 @@ pub fn complete(lab: &Lab) -> Result<()> {
     if !exists(lab.path(KEYRING))? {
         write_private(lab.path(KEYRING).as_ref(), Keyring::generate().text()?)?;
     }
-    for user in [PROXY_USER, GATEWAY_USER, STORAGE_USER] {
+    for user in [PROXY_USER, GATEWAY_USER, GITOPS_USER, STORAGE_USER] {
         if !exists(lab.kubeconfig(user))? {
             let authority = cluster_authority(lab)?;
             admit(lab, &authority, user, &authority.issue(&Subject::client(&format!("system:{user}")))?)?;

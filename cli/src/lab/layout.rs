@@ -38,6 +38,9 @@ pub struct Shape {
     /// Whether they run the local storage driver.
     #[serde(default)]
     pub local_storage: bool,
+    /// Whether control planes follow GitSyncs.
+    #[serde(default)]
+    pub gitops: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -211,6 +214,7 @@ impl Layout {
             network,
             upstream: BTreeSet::new(),
             gateway: false,
+            gitops: false,
             local_storage: false,
         };
         Self { shape, id: 0x0102, front_port: 27_000 }

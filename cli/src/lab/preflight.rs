@@ -86,6 +86,7 @@ fn missing_packages(shape: &Shape) -> Option<String> {
         (true, has("setsid"), "setsid", "util-linux"),
         (shape.has_namespaces(), has("ip"), "ip", "iproute2"),
         (nodes, has("containerd") && has("ctr"), "containerd and ctr", "containerd"),
+        (shape.gitops, has("git"), "git", "git"),
         (nodes, has("runc"), "runc", "runc"),
         (nodes, has("nft"), "nft", "nftables"),
         (nodes, has("iptables"), "iptables", "iptables"),

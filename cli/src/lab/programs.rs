@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::lab::credentials::{FRONT_PROXY_CA, FRONT_PROXY_CLIENT, GATEWAY_USER, PROXY_USER, STORAGE_USER};
+use crate::lab::credentials::{
+    FRONT_PROXY_CA, FRONT_PROXY_CLIENT, GATEWAY_USER, GITOPS_USER, PROXY_USER, STORAGE_USER,
+};
 use crate::lab::keyring::KEYRING;
 use crate::lab::layout::{
     API_PORT, Host, Layout, Network, POD_RANGE, SERVICE_RANGE, STORE_PEER_PORT, STORE_PORT, Shape,
@@ -13,7 +15,7 @@ use crate::lab::{Lab, node, upstream};
 
 /// A member's data may take this much. A full disk, as a fault, uses it up.
 pub const STORE_QUOTA_BYTES: u64 = 8 << 30;
-pub const COMPONENTS: [Role; 7] = [
+pub const COMPONENTS: [Role; 8] = [
     Role::Store,
     Role::ApiServer,
     Role::Scheduler,
@@ -21,6 +23,7 @@ pub const COMPONENTS: [Role; 7] = [
     Role::NodeAgent,
     Role::Gateway,
     Role::LocalStorage,
+    Role::GitOps,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,6 +34,7 @@ pub enum Role {
     Scheduler,
     #[serde(rename = "controller-manager")]
     ControllerManager,
+    GitOps,
     Balancer,
     Init,
     Containerd,
@@ -78,6 +82,7 @@ impl Role {
             Self::ControllerManager => "keelson-controller-manager",
             Self::NodeAgent => "keelson-nodeagent",
             Self::Gateway => "keelson-gateway",
+            Self::GitOps => "keelson-gitops",
             Self::LocalStorage => "keelson-local-storage",
             Self::Balancer | Self::Init | Self::Supervisor | Self::Delayer => "keelson",
             Self::Containerd => "containerd",
@@ -95,6 +100,7 @@ impl Role {
             Self::NodeAgent => Some(10250),
             Self::Gateway => Some(10260),
             Self::LocalStorage => Some(10261),
+            Self::GitOps => Some(10262),
             Self::Balancer | Self::Init | Self::Containerd | Self::Proxy | Self::Supervisor | Self::Delayer => None,
         }
     }
@@ -117,7 +123,7 @@ impl Shape {
     /// All that runs in a healthy lab, in the order in which it starts.
     pub fn programs(&self) -> Vec<Program> {
         let others = self.hosts().filter(|host| !matches!(host, Host::Node(_)));
-        let mut programs: Vec<_> = others.flat_map(Host::programs).collect();
+        let mut programs: Vec<_> = others.flat_map(|host| self.programs_on(host)).collect();
         programs.sort();
         programs.extend(self.node_hosts().flat_map(|host| self.programs_on(host)));
         programs.extend((self.network != Network::Compose).then_some(Program::SUPERVISOR));
@@ -130,13 +136,19 @@ impl Shape {
 
     /// A kubelet does not answer for the gateway's address, and its registration of a driver is no valid HTTP/2.
     pub fn addons_on(&self, host: Host) -> impl Iterator<Item = Program> + use<> {
-        let all = [(Role::Gateway, self.gateway), (Role::LocalStorage, self.local_storage)];
-        let has_any = self.has_own_api() && matches!(host, Host::Node(_)) && !self.has_kubelet(host);
+        let (is_node, is_control) =
+            (matches!(host, Host::Node(_)) && !self.has_kubelet(host), matches!(host, Host::Control(_)));
+        let all = [
+            (Role::Gateway, self.gateway && is_node),
+            (Role::LocalStorage, self.local_storage && is_node),
+            (Role::GitOps, self.gitops && is_control),
+        ];
+        let has_any = self.has_own_api();
         all.into_iter().filter(move |(_, runs)| has_any && *runs).map(move |(role, _)| role.on(host))
     }
 
     /// kube-apiserver lacks the roles of our additions.
-    fn has_own_api(&self) -> bool {
+    pub fn has_own_api(&self) -> bool {
         self.control_hosts().any(|host| !self.is_upstream(Role::ApiServer.on(host)))
     }
 
@@ -156,6 +168,7 @@ impl Program {
             Role::ApiServer => format!("apiserver-{number}"),
             Role::Scheduler => format!("scheduler-{number}"),
             Role::ControllerManager => format!("controller-manager-{number}"),
+            Role::GitOps => format!("gitops-{number}"),
             Role::Balancer => "balancer".into(),
             Role::Supervisor => "supervisor".into(),
             Role::Delayer => format!("{host}.delayer"),
@@ -216,6 +229,10 @@ impl Program {
             }
             Role::NodeAgent => [self.serving(lab, &host), client(lab, &host), self.node(lab), self.agent(lab)].concat(),
             Role::Gateway => [self.serving(lab, &host), client(lab, GATEWAY_USER), self.node(lab)].concat(),
+            // It has that one's address, and so can show its certificate.
+            Role::GitOps => {
+                [self.serving(lab, &Role::ControllerManager.on(self.host).name()), client(lab, GITOPS_USER)].concat()
+            }
             Role::LocalStorage => {
                 [self.serving(lab, &host), client(lab, STORAGE_USER), vec![("node-name", host.clone())]].concat()
             }

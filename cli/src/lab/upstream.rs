@@ -23,6 +23,7 @@ impl Role {
             Self::NodeAgent => Some("kubelet"),
             Self::Proxy => Some("kube-proxy"),
             Self::Gateway
+            | Self::GitOps
             | Self::LocalStorage
             | Self::Balancer
             | Self::Init
@@ -89,6 +90,7 @@ pub(super) fn flags(program: Program, lab: &Lab) -> Flags {
             ("conntrack-max-per-core", "0".into()),
         ],
         Role::Gateway
+        | Role::GitOps
         | Role::LocalStorage
         | Role::Balancer
         | Role::Init

@@ -8,6 +8,7 @@ mod controllers;
 mod failover;
 mod faults;
 mod fence;
+mod gitops;
 mod lifecycle;
 mod lost_nodes;
 mod network;

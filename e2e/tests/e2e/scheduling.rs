@@ -34,7 +34,7 @@ fn a_pod_says_why_it_waits_and_is_placed_once_there_is_room() {
     add_node(&lab, "a");
     eventually_is("a", || node_of("first"));
 
-    add_pod(&lab, "second", "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]");
+    add_pod(&lab, "second", "resourceClaims: [{name: gpu, resourceClaimName: gpu}]");
     eventually_is(
         "0/1 nodes are available: 1 Insufficient cpu. \
          preemption: 0/1 nodes are available: 1 No preemption victims found for incoming pod.",

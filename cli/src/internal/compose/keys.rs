@@ -34,6 +34,7 @@ pub fn run(project: &str, front_port: u16, gateway: bool, local_storage: bool) -
         upstream: BTreeSet::new(),
         gateway,
         local_storage,
+        gitops: false,
     };
     let lab = Lab::new(project, ORIGINALS.into(), Layout { shape, id: 0, front_port });
     if !lab.folder.join(COMPLETE).exists() {
