@@ -110,8 +110,8 @@ fn a_runtime_class_picks_the_handler(node: &Node) {
 }
 
 fn what_is_not_honoured_is_told(node: &Node) {
-    let claim = json!([{"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}}]);
-    node.create("refused", json!({"volumes": claim}), json!({}), SERVE);
-    node.is_told("refused", "UnsupportedField", "spec.volumes[0].persistentVolumeClaim");
+    let share = json!([{"name": "disk", "nfs": {"server": "files.test", "path": "/"}}]);
+    node.create("refused", json!({"volumes": share}), json!({}), SERVE);
+    node.is_told("refused", "UnsupportedField", "spec.volumes[0].nfs");
     eventually_is("Failed", || node.0.field("pod/refused", ".status.phase"));
 }

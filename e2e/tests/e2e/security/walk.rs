@@ -93,7 +93,7 @@ fn listening(lab: &Lab) -> BTreeSet<String> {
 
 #[test]
 fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
-    let lab = Lab::with_nodes(&["--nodes", "2"]);
+    let lab = Lab::with_nodes(&["--nodes", "2", "--gitops"]);
     let root = Subject::client("admin").in_group("system:masters");
     let [expired, expired_for_store] = ["ca", "store-ca"]
         .map(|name| certify(&lab, name, &authority(&lab, name), &root.clone().valid_for(Duration::ZERO)));
@@ -112,6 +112,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
     let [admin, node, other_node, scheduler, manager, proxy, gateway] =
         ["admin", "node-1", "node-2", "scheduler", "controller-manager", "kube-proxy", "keelson-gateway"]
             .map(of_component);
+    let [storage, gitops] = ["keelson-local-storage", "keelson-gitops"].map(of_component);
     let of_store = certify(&lab, "of-store", &authority(&lab, "store-ca"), &Subject::client("store-client"));
     kubectl(&lab, "create secret generic other").succeeds();
     let spec = format!(
@@ -121,7 +122,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
     eventually_is("Running", || lab.field("pod/other", ".status.phase"));
 
     let strangers = [None, Some(&*expired), Some(&*expired_for_store), Some(&*foreign)];
-    let components = [&node, &scheduler, &manager, &proxy, &gateway].map(|file| Some(file.as_str()));
+    let components = [&node, &scheduler, &manager, &proxy, &gateway, &storage, &gitops].map(|file| Some(file.as_str()));
     let mut seen = BTreeSet::new();
     for address in listening(&lab) {
         let port = address.rsplit(':').next().unwrap().to_owned();
@@ -146,7 +147,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
                 ),
                 &admin,
             ),
-            "10257" | "10259" | "10260" => (Vec::new(), &admin),
+            "10257" | "10259" | "10260" | "10261" | "10262" => (Vec::new(), &admin),
             // The API is walked below, the balancer only passes its bytes on, and names are for every pod to know.
             "6443" | "6440" | "53" => continue,
             _ => panic!("{address} listens, and nothing here says for whom"),
@@ -159,7 +160,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
         }
         seen.insert(port);
     }
-    assert_eq!(seen, names(&["2379 2380 10250 10257 10259 10260"]));
+    assert_eq!(seen, names(&["2379 2380 10250 10257 10259 10260 10261 10262"]));
 
     let address = lab.status("apiserver-1").unwrap()["address"].as_str().unwrap().to_owned();
     let all = api_routes(&lab, &address);
@@ -181,6 +182,10 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
         let_in(&lab, Some(&manager), &writes),
         names(&[REVIEWS, "leases secrets serviceaccounts serviceaccounts/token"])
     );
+    let of_storage = "csidrivers events persistentvolumeclaims/status persistentvolumes storageclasses";
+    assert_eq!(let_in(&lab, Some(&storage), &writes), names(&[of_storage]));
+    let of_gitops = "customresourcedefinitions events gitsyncs/status leases serviceaccounts/token";
+    assert_eq!(let_in(&lab, Some(&gitops), &writes), names(&[of_gitops]));
 
     let secret = routes("GET", &address, "api/v1/namespaces/default/secrets/other");
     assert_eq!([&other_node, &node, &scheduler].map(|file| let_in(&lab, Some(file), &secret).len()), [1, 0, 0]);
