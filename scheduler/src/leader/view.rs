@@ -19,6 +19,8 @@ pub struct View {
     pub pods: Cache<Pod>,
     /// The pods come last, so that they meet all else.
     feeds: Vec<Box<dyn Feed>>,
+    /// Never waited for: the role `system:kube-scheduler` alone cannot read them, and a late one only delays its claims.
+    classes: Box<dyn Feed>,
 }
 
 trait Feed: Send + Sync {
@@ -67,14 +69,13 @@ impl View {
             surrounding::<PodDisruptionBudget>(client),
             surrounding::<PersistentVolumeClaim>(client),
             surrounding::<PersistentVolume>(client),
-            surrounding::<StorageClass>(client),
             surrounding::<CSIDriver>(client),
             surrounding::<CSINode>(client),
             surrounding::<CSIStorageCapacity>(client),
             Box::new((nodes, Term::node_changed as Handler<Node>)),
             Box::new((pods.clone(), Term::pod_changed as Handler<Pod>)),
         ];
-        Self { pods, feeds }
+        Self { pods, feeds, classes: surrounding::<StorageClass>(client) }
     }
 
     pub async fn synced(&self) {
@@ -86,6 +87,6 @@ impl View {
     }
 
     pub(super) fn subscribe(&self, term: &Arc<Term>) -> Vec<Subscription> {
-        self.feeds.iter().map(|feed| feed.subscribe(term.clone())).collect()
+        [&self.classes].into_iter().chain(&self.feeds).map(|feed| feed.subscribe(term.clone())).collect()
     }
 }
