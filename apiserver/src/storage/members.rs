@@ -170,6 +170,8 @@ fn refusal(failure: &Status) -> Option<Error> {
         (Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded | Code::Internal, _) => {
             return None;
         }
+        // With a cause it is the connection that failed, whatever code that was given.
+        _ if std::error::Error::source(failure).is_some() => return None,
         (_, message) => Error::internal(format!("the store refused: {message}")),
     })
 }

@@ -51,8 +51,11 @@ fn curl(lab: &Lab, path: &str) -> Command {
 
 /// The name and the groups that these flags of curl are taken for.
 fn whoami(lab: &Lab, flags: &[&str]) -> Result<String, String> {
-    let answer =
-        curl(lab, "/apis/authentication.k8s.io/v1/selfsubjectreviews").args(["--json", "{}"]).args(flags).attempt()?;
+    // Over HTTP/2, a refusal may come before the body has left, and curl 7 takes that for a broken stream.
+    let answer = curl(lab, "/apis/authentication.k8s.io/v1/selfsubjectreviews")
+        .args(["--http1.1", "--json", "{}"])
+        .args(flags)
+        .attempt()?;
     let user = serde_json::from_str::<serde_json::Value>(&answer).unwrap()["status"]["userInfo"].take();
     let groups = user["groups"].as_array().unwrap().iter().filter(|group| *group != "system:authenticated");
     Ok(Vec::from_iter([&user["username"]].into_iter().chain(groups).map(|word| word.as_str().unwrap())).join(" "))
