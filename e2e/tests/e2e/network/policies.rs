@@ -195,8 +195,9 @@ fn real_connections_are_those_that_the_model_allows_and_no_pod_starts_open() {
     lab.apply(&format!(
         "---\n{{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {{name: shut}}, spec: {{policyTypes: [Egress]}}}}
 ---\n{{apiVersion: v1, kind: Pod, metadata: {{name: eager}}, spec: {{restartPolicy: Never,
-  containers: [{{name: a, image: '{IMAGE}', command: [sh, -c, 'timeout 1 wget -qO- {}:8080 || echo shut']}}]}}}}",
+  containers: [{{name: a, image: '{IMAGE}', command: [sh, -c, 'timeout 1 wget -qO- {}:8080; exit $?']}}]}}}}",
         pods[0].address
     ));
-    eventually_is(true, || Ok(lab.kubectl(&["logs", "eager"]).attempt()?.ends_with("shut")));
+    let timed_out = "143";
+    eventually_is(timed_out, || lab.field("pod/eager", ".status.containerStatuses[0].state.terminated.exitCode"));
 }
