@@ -143,6 +143,35 @@ find_helm() {
   PATH=$PATH:$folder/bin
 }
 
+# For the test of the metrics and the alerts. Fails if there is none to be had.
+find_promtool() {
+  local folder=$CACHE/promtool
+  ! has promtool || return 0
+  [[ -x $folder/usr/bin/promtool ]] || unpack_debian "$folder" promtool || return
+  PATH=$folder/usr/bin:$PATH
+}
+
+# Sets KEELSON_DEBIAN_ROOT to the files of a small Debian or Ubuntu that has what keelson's package depends on. It is this
+# machine's release, from the mirror that its apt uses.
+find_debian_root() {
+  local release mirror packages=busybox-static,ca-certificates,containerd,containernetworking-plugins,dbus,e2fsprogs
+  packages+=,iproute2,iptables,kmod,nftables,runc,systemd
+  release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  export KEELSON_DEBIAN_ROOT=$CACHE/$release
+  [[ ! -e $KEELSON_DEBIAN_ROOT.complete ]] || return 0
+  has apt-get && { has debootstrap || apt_install debootstrap; } || return
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' "Codename: $release" | sed -n 1p)
+  say "Making a small $release from $mirror in $KEELSON_DEBIAN_ROOT"
+  mkdir -p "$CACHE" && as_root rm -rf "$KEELSON_DEBIAN_ROOT" &&
+    as_root debootstrap --variant=minbase --include="$packages" "$release" "$KEELSON_DEBIAN_ROOT" "$mirror" >/dev/null &&
+    as_root find "$KEELSON_DEBIAN_ROOT/var/cache/apt/archives" -name '*.deb' -delete &&
+    touch "$KEELSON_DEBIAN_ROOT.complete"
+}
+
+# fetched_libraries PROGRAM: the name and path of each library that came with a fetched RocksDB, which no other machine has.
+fetched_libraries() { ldd "$1" | awk '$3 ~ "^/" && $3 !~ "^(/usr)?/lib" { print $1, $3 }'; }
+
 # For the test that runs them in a lab. Fails if there are none to be had.
 find_kubernetes() {
   local folder=$CACHE/kubernetes-$KUBECTL_VERSION

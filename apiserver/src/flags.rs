@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use http::Uri;
 use ipnet::IpNet;
 use keelson_pki::{KeyPair, Pem, Protocol, client_config};
 use keelson_process::{ServingArgs, TelemetryArgs};
@@ -22,8 +21,12 @@ use crate::storage::{Members, Store};
 #[command(name = "keelson-apiserver", version, args_override_self = true)]
 pub struct Flags {
     /// The store's members, each as https://HOST:PORT
-    #[arg(long, value_name = "URL,...", value_delimiter = ',', required = true, help_heading = "Store")]
-    etcd_servers: Vec<Uri>,
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', help_heading = "Store")]
+    #[arg(required_unless_present = "etcd_servers_file")]
+    etcd_servers: Vec<String>,
+    /// The same, a URL on each line of a file that is followed as it changes
+    #[arg(long, value_name = "FILE", overrides_with = "etcd_servers", help_heading = "Store")]
+    etcd_servers_file: Option<PathBuf>,
     /// The authority of the store's certificates
     #[arg(long, value_name = "FILE", help_heading = "Store")]
     etcd_cafile: PathBuf,
@@ -137,7 +140,7 @@ impl Flags {
     pub(crate) fn store(&self) -> anyhow::Result<Store> {
         let credential = KeyPair::files(&self.etcd_certfile, &self.etcd_keyfile);
         let tls = client_config(Pem::file(&self.etcd_cafile), Some(credential), Protocol::Http2)?;
-        Ok(Store::new(Members::new(&self.etcd_servers, tls)?))
+        Ok(Store::new(Members::new(self.etcd_servers.clone(), self.etcd_servers_file.as_deref(), tls)?))
     }
 
     pub(crate) fn outgoing(&self) -> anyhow::Result<Outgoing> {
@@ -149,11 +152,8 @@ impl Flags {
     }
 
     pub(crate) fn tokens(&self) -> anyhow::Result<Tokens> {
-        Tokens::load(
-            &self.service_account_issuer,
-            &self.service_account_signing_key_file,
-            &self.service_account_key_file,
-        )
+        let public = self.service_account_key_file.iter().map(Pem::file).collect();
+        Tokens::new(&self.service_account_issuer, Pem::file(&self.service_account_signing_key_file), public)
     }
 
     pub(crate) fn encryption(&self) -> anyhow::Result<Encryption> {

@@ -1,7 +1,8 @@
-//! `keelson`: runs labs, which are whole clusters on one Linux machine.
+//! `keelson`: installs clusters on machines, and runs labs, which are whole clusters on one.
 //!
-//! `commands` has a file for each verb, `lab` describes a lab and builds its parts, `fault` breaks one, `chaos` judges
-//! how it takes that, `system` wraps Linux, and `internal` holds the helpers that run inside a lab.
+//! `commands` has a file for each verb, `machine` is one machine of a cluster, `lab` describes a lab and builds its
+//! parts, `fault` breaks one, `chaos` judges how it takes that, `remote` asks components, `system` wraps Linux, and
+//! `internal` holds the helpers that run inside a lab.
 //!
 //! Invariants:
 //! - Components are driven only through their flags and their public APIs.
@@ -15,17 +16,23 @@ mod commands;
 mod fault;
 mod internal;
 mod lab;
+mod machine;
+mod remote;
 mod system;
+mod waterfall;
 mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{certificate, down, exec, image, logs, node, pids, power, secrets, status, store, up};
+use crate::commands::{
+    certificate, cluster, down, exec, image, init, join, leave, logs, node, pids, power, secrets, status, store, trace,
+    up, upgrade,
+};
 
 #[derive(Parser)]
-#[command(name = "keelson", version, about = "Runs Kubernetes clusters on this machine")]
+#[command(name = "keelson", version, about = "Runs Kubernetes clusters: labs on this machine, or one across several")]
 struct Args {
     #[command(subcommand)]
     verb: Verb,
@@ -45,6 +52,8 @@ enum Verb {
     Pids(lab::AnyChoice),
     /// Say why a pod has no node, a workload or Service is not ready, or a deletion does not end
     Why(commands::why::Args),
+    /// Draw the last change to an object as it went through all programs
+    Trace(trace::Args),
     /// Add or remove a node
     Node(node::Args),
     /// Back up, restore or repair the store
@@ -66,6 +75,19 @@ enum Verb {
     Start(lab::Choice),
     /// Stop a lab and remove all that `up` made
     Down(lab::Choice),
+    /// Found a cluster on this machine, under systemd
+    Init(init::Args),
+    /// Add this machine to such a cluster
+    Join(join::Args),
+    /// Restart this machine's programs on the installed release and settings, and leave its pods running
+    Upgrade(upgrade::Args),
+    /// Take this machine out of its cluster, and end its pods
+    Leave(leave::Args),
+    /// Look after such a cluster, from one of its control planes
+    #[command(subcommand)]
+    Cluster(cluster::Verb),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     #[command(subcommand, hide = true)]
     Internal(internal::Helper),
 }
@@ -88,7 +110,19 @@ fn main() -> ExitCode {
         Verb::Pids(choice) => pids::run(&choice),
         Verb::Image(verb) => image::run(verb),
         Verb::Down(choice) => down::run(&choice),
-        Verb::Internal(helper) => internal::run(helper),
+        Verb::Trace(args) => trace::run(args),
+        Verb::Init(args) => block_on(init::run(args)),
+        Verb::Join(args) => block_on(join::run(args)),
+        Verb::Upgrade(args) => block_on(upgrade::run(args)),
+        Verb::Leave(args) => block_on(leave::run(args)),
+        Verb::Cluster(verb) => block_on(cluster::run(verb)),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "keelson", &mut script);
+            commands::print(&String::from_utf8_lossy(&script))
+        }
+        Verb::Internal(internal::Helper::Keep(args)) => return machine::keeper::run(&args),
+        Verb::Internal(internal::Helper::InLab(helper)) => internal::run(helper),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -99,9 +133,13 @@ fn main() -> ExitCode {
     }
 }
 
+/// On several threads, so that connections stay alive while the command waits for another program.
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(command)
+}
+
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
     use clap::error::ErrorKind;
 
     use super::*;

@@ -3,19 +3,19 @@
 use std::fmt::Display;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use keelson_api::Resource;
 use keelson_api::core::Pod;
+use keelson_api::{Object, Resource};
 use keelson_client::{Caches, Client, Index, Key, Queue, Subscription};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
+use keelson_process::Mark;
 use tracing::Instrument;
 
 use crate::clock::Clock;
 use crate::inventory::Inventory;
+use crate::metrics::Metrics;
 use crate::writer::Writer;
 
 /// The most requests that one key has under way.
@@ -23,8 +23,6 @@ pub const MAX_BATCH: usize = 32;
 
 /// On success, how soon to look at the key again even if nothing changes.
 pub type Outcome = anyhow::Result<Option<Duration>>;
-
-pub type Reconciles = Family<[(&'static str, &'static str); 2], Counter>;
 
 pub struct Context {
     /// The manager's own identity, which may list and watch everything, and write next to nothing.
@@ -68,31 +66,37 @@ pub trait Controller: Send + Sync + 'static {
         async {}
     }
 
+    /// The object whose last change the work on a key follows from, for tracing.
+    fn cause(&self, _key: &Self::Key) -> Option<Arc<dyn Object>> {
+        None
+    }
+
     fn reconcile(&self, key: &Self::Key) -> impl Future<Output = Outcome> + Send;
 }
 
 /// A controller of any type.
 pub trait Runnable: Send + Sync {
     /// Works until it is dropped.
-    fn run(self: Arc<Self>, reconciles: Reconciles) -> BoxFuture<'static, ()>;
+    fn run(self: Arc<Self>, metrics: &Metrics) -> BoxFuture<'static, ()>;
 }
 
 impl<C: Controller> Runnable for C {
-    fn run(self: Arc<Self>, reconciles: Reconciles) -> BoxFuture<'static, ()> {
-        let [succeeded, failed] = ["success", "error"]
-            .map(|result| reconciles.get_or_create(&[("controller", C::NAME), ("result", result)]).clone());
+    fn run(self: Arc<Self>, metrics: &Metrics) -> BoxFuture<'static, ()> {
+        let meter = metrics.of(C::NAME);
         let work = async move {
-            let (controller, succeeded, failed) = (&*self, &succeeded, &failed);
-            let queue = Queue::new();
-            let _subscriptions = controller.subscribe(&queue);
+            let (controller, meter, queue) = (&*self, &meter, &Queue::new());
+            let _subscriptions = controller.subscribe(queue);
             let reconcile = |key: C::Key| async move {
                 let span = tracing::debug_span!(parent: None, "reconcile", controller = C::NAME, %key);
+                if let Some(cause) = (!span.is_disabled()).then(|| controller.cause(&key)).flatten() {
+                    Mark::follow(&span, &cause.metadata().annotations);
+                }
+                let start = Instant::now();
                 let outcome = controller.reconcile(&key).instrument(span).await;
-                let counter = if outcome.is_ok() { succeeded } else { failed };
-                counter.inc();
+                meter.note(outcome.is_ok(), start.elapsed(), queue.depth());
                 outcome.map_err(|error| format!("{}: {error:#}", C::NAME))
             };
-            tokio::join!(controller.follow(&queue), queue.work(C::WORKERS, reconcile));
+            tokio::join!(controller.follow(queue), queue.work(C::WORKERS, reconcile));
         };
         work.boxed()
     }

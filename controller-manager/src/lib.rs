@@ -27,6 +27,7 @@ mod inventory;
 mod job;
 mod load_balancers;
 mod manager;
+mod metrics;
 mod namespace;
 mod node_lifecycle;
 mod node_taints;

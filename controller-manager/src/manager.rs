@@ -17,7 +17,7 @@ use crate::aggregation::Aggregation;
 use crate::bootstrap_tokens::BootstrapTokens;
 use crate::certificates::{Certificates, SigningFlags};
 use crate::config_rollout::ConfigRollout;
-use crate::controller::{Context, Reconciles, Runnable};
+use crate::controller::{Context, Runnable};
 use crate::cron_job::CronJobs;
 use crate::daemon_set::DaemonSets;
 use crate::deployment::Deployments;
@@ -28,6 +28,7 @@ use crate::garbage::GarbageCollector;
 use crate::horizontal::HorizontalScaling;
 use crate::job::{JobExpiry, JobLeftovers, Jobs};
 use crate::load_balancers::{Addresses, LoadBalancers};
+use crate::metrics::Metrics;
 use crate::namespace::Namespaces;
 use crate::node_lifecycle::NodeLifecycle;
 use crate::node_taints::NodeTaints;
@@ -47,7 +48,7 @@ use crate::volumes::{Attachments, Binder, EphemeralClaims};
 pub struct Manager {
     context: Context,
     controllers: Vec<Arc<dyn Runnable>>,
-    pub(crate) reconciles: Reconciles,
+    pub(crate) metrics: Metrics,
 }
 
 impl Manager {
@@ -75,7 +76,7 @@ impl Manager {
             Arc::new(Mirrors::new(&context)),
             Arc::new(OlderEndpoints::new(&context)),
         ];
-        Self { context, controllers, reconciles: Reconciles::default() }
+        Self { context, controllers, metrics: Metrics::register(&Process::default()) }
     }
 
     /// Adds those that look after namespaces, nodes, credentials, quotas and volumes.
@@ -129,7 +130,7 @@ impl Manager {
     pub async fn lead(&self) {
         // What the last leader made must count, or we would make it again.
         self.context.caches.catch_up().await;
-        let run = |controller: &Arc<dyn Runnable>| controller.clone().run(self.reconciles.clone());
+        let run = |controller: &Arc<dyn Runnable>| controller.clone().run(&self.metrics);
         self.controllers.iter().map(run).collect::<JoinSet<()>>().join_all().await;
     }
 }

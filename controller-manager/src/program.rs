@@ -12,8 +12,8 @@ use keelson_process::{Process, ServingArgs, TelemetryArgs};
 
 use crate::Manager;
 use crate::certificates::SigningFlags;
-use crate::controller::Reconciles;
 use crate::load_balancers::Addresses;
+use crate::metrics::Metrics;
 use crate::pod_ranges::Pool;
 
 const PROGRAM: &str = "keelson-controller-manager";
@@ -83,7 +83,7 @@ async fn run(args: &Args, process: Process) -> anyhow::Result<()> {
     manager.add_cluster(&process, &args.root_ca_file, pool, &args.load_balancer_addresses, &args.signing)?;
     let vertical = args.vertical_pod_autoscaler.then_some(args.vertical_pod_autoscaler_sync_period);
     manager.add_autoscaling(args.horizontal_pod_autoscaler_sync_period, vertical);
-    manager.reconciles = process.register("controller_reconciles", "Reconciliations of one key", Reconciles::default());
+    manager.metrics = Metrics::register(&process);
     let listener = args.serving.bind(DEFAULT_PORT).await?;
 
     let lead = async || manager.lead().await;

@@ -43,9 +43,7 @@ impl Controller for DefaultAccounts {
             return Ok(None);
         }
         let account = ServiceAccount { metadata: ObjectMeta::named(&key.namespace, NAME), ..ServiceAccount::default() };
-        match unless_namespace_ends(self.api.create(&account).await) {
-            Err(error) if !error.is_already_exists() => Err(error.into()),
-            _ => Ok(None),
-        }
+        unless_namespace_ends(self.api.ensure(&account).await)?;
+        Ok(None)
     }
 }

@@ -28,6 +28,11 @@ pub fn program(name: &str) -> PathBuf {
     path
 }
 
+/// One of those in `scripts/`.
+pub fn script(name: &str) -> Command {
+    Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts").join(name))
+}
+
 impl Lab {
     /// A home with no lab in it yet.
     pub fn vacant() -> Self {
@@ -56,8 +61,7 @@ impl Lab {
     pub fn import_images(&self) {
         for version in ["v1", "v2"] {
             let archive = self.home().join(format!("{version}.tar"));
-            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/web-image");
-            Command::new(script).args([&format!("localhost/web:{version}"), version]).arg(&archive).succeeds();
+            script("web-image").args([&format!("localhost/web:{version}"), version]).arg(&archive).succeeds();
             self.keelson(&["image", "import"]).arg(archive).succeeds();
         }
     }

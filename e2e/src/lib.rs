@@ -10,6 +10,8 @@
 
 mod command;
 mod lab;
+mod site;
 
 pub use command::{Background, PATIENCE, Run, eventually, eventually_is};
-pub use lab::{IMAGE, Lab, NEXT_IMAGE, program};
+pub use lab::{IMAGE, Lab, NEXT_IMAGE, program, script};
+pub use site::{Host, Site};

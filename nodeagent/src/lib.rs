@@ -11,6 +11,7 @@
 
 mod agent;
 mod cgroup;
+mod clean_up;
 mod config;
 mod csi;
 mod folders;
@@ -45,6 +46,9 @@ const DEFAULT_PORT: u16 = 10250;
 
 /// Runs until the process is told to stop.
 pub async fn run(options: Options, process: Process) -> Result<()> {
+    if options.clean_up {
+        return clean_up::clean_up(&options).await;
+    }
     let listener = options.serving.bind(DEFAULT_PORT).await?;
     let agent = Agent::new(options, listener.address().port(), &process)?;
     csi::recount(&agent)?;

@@ -30,6 +30,9 @@ pub struct Options {
     /// How long the node may be silent before it counts as lost. It renews its Lease four times as often
     #[arg(long, value_name = "SECONDS", default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     pub node_lease_duration_seconds: u16,
+    /// Remove every pod, with its mounts, and the pods' network from this machine, and exit. No agent may be running
+    #[arg(long)]
+    pub clean_up: bool,
     /// The runtime's CRI socket
     #[arg(long, value_name = "unix:///PATH", default_value = "unix:///run/containerd/containerd.sock")]
     pub container_runtime_endpoint: String,

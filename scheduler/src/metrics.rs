@@ -4,6 +4,7 @@ use keelson_process::Process;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -13,6 +14,7 @@ pub struct Metrics {
     pub unschedulable: Counter,
     pub failed: Counter,
     pub preemptions: Counter,
+    pub algorithm_seconds: Histogram,
     pending: [Gauge; 3],
 }
 
@@ -28,7 +30,12 @@ impl Metrics {
             ["active", "backoff", "unschedulable"].map(|name| pending.get_or_create(&[("queue", name)]).clone());
         let preemptions =
             process.register("scheduler_preemption_attempts", "Times that room was made for a pod", Counter::default());
-        Self { scheduled, unschedulable, failed, preemptions, pending }
+        let algorithm_seconds = process.register(
+            "scheduler_scheduling_algorithm_duration_seconds",
+            "The time that choosing a node takes",
+            Histogram::new(exponential_buckets(0.00001, 4.0, 10)),
+        );
+        Self { scheduled, unschedulable, failed, preemptions, algorithm_seconds, pending }
     }
 
     pub fn set_pending(&self, sizes: [usize; 3]) {

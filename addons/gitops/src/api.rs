@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use keelson_api::apiextensions::CustomResourceDefinition;
 use keelson_api::{Message, Time, yaml};
-use keelson_client::{ApiResource, Client, Key, ResultExt};
+use keelson_client::{ApiResource, Client, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -106,14 +106,6 @@ pub fn resource() -> ApiResource {
 
 pub async fn install(client: &Client) -> Result<()> {
     let wanted = CustomResourceDefinition::from_value(&yaml::document(include_bytes!("definition.yaml"))?)?;
-    let api = client.api::<CustomResourceDefinition>();
-    let found = match api.get(&Key::of(&wanted)).await.optional()? {
-        Some(found) => found,
-        None => api.create(&wanted).await?,
-    };
-    ensure!(
-        found.status.conditions.iter().any(|it| it.r#type == "Established" && it.status == "True"),
-        "not established"
-    );
+    ensure!(client.define(&wanted).await?, "not established");
     Ok(())
 }

@@ -1,23 +1,29 @@
 //! What is decided about objects without asking anyone: where they go, whether they differ, and whether they are well.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use keelson_client::{ApiResource, Discovery};
 use serde_json::{Value, json};
 
 use crate::api::Reference;
-use crate::render::Manifest;
+use crate::render::{Manifest, Source};
 
 /// These are applied first, since others need them.
 const FOUNDATIONS: [&str; 2] = ["CustomResourceDefinition", "Namespace"];
 
 pub struct Wanted {
-    pub source: String,
+    pub source: Source,
     pub reference: Reference,
     pub resource: ApiResource,
     pub body: Value,
     /// Whether the same commit brings its definition, or its namespace.
     pub comes_with_definition: bool,
     pub comes_with_namespace: bool,
+}
+
+impl Wanted {
+    pub fn blame(&self, error: keelson_client::Error) -> anyhow::Error {
+        self.source.blame(format!("{}: {error}", self.reference))
+    }
 }
 
 fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
@@ -42,7 +48,7 @@ pub fn place(manifests: &[Manifest], served: &Discovery, namespace: &str) -> Res
             definition.map(|it| (text(it, "/spec/names/plural").to_owned(), text(it, "/spec/scope") != "Cluster"));
         let known = find(served, group, kind).map(|it| (it.plural, it.namespaced)).or(defined);
         let (plural, namespaced) =
-            known.with_context(|| format!("{source}: the cluster has no kind {kind} in {api_version}"))?;
+            known.ok_or_else(|| source.blame(format!("the cluster has no kind {kind} in {api_version}")))?;
         let stated = Some(text(object, "/metadata/namespace")).filter(|it| !it.is_empty());
         let namespace = if namespaced { stated.unwrap_or(namespace) } else { "" };
         let comes_with_definition = definition.is_some();
@@ -51,7 +57,10 @@ pub fn place(manifests: &[Manifest], served: &Discovery, namespace: &str) -> Res
         let mut body = object.clone();
         body["metadata"]["namespace"] = json!(namespace);
         let reference = Reference { group: group.clone(), kind: kind.clone(), namespace, name, uid: String::new() };
-        ensure!(all.iter().all(|it| !it.reference.has_name_of(&reference)), "{source}: {reference} comes twice");
+        ensure!(
+            all.iter().all(|it| !it.reference.has_name_of(&reference)),
+            source.blame(format!("{reference} comes twice"))
+        );
         let resource = ApiResource { group, version, kind, plural, namespaced };
         all.push(Wanted {
             source: source.clone(),
@@ -122,7 +131,10 @@ mod tests {
         });
         let served = Discovery { resources: served.into(), ..Discovery::default() };
         let object = |api_version, kind, spec| {
-            ("f".to_owned(), json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, "spec": spec}))
+            (
+                Source::default(),
+                json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, "spec": spec}),
+            )
         };
         let pie = object("food.test/v1", "Pie", json!({}));
         let names = json!({"group": "food.test", "names": {"kind": "Pie", "plural": "pies"}});
@@ -134,8 +146,8 @@ mod tests {
             Err(error) => error.to_string(),
         };
         assert_eq!(placed(&[pie.clone(), definition.clone()]), "CustomResourceDefinition a false, Pie home/a true");
-        assert_eq!(placed(&[definition, pie.clone(), pie.clone()]), "f: Pie home/a comes twice");
-        assert_eq!(placed(&[pie]), "f: the cluster has no kind Pie in food.test/v1");
+        assert_eq!(placed(&[definition, pie.clone(), pie.clone()]), ": Pie home/a comes twice");
+        assert_eq!(placed(&[pie]), ": the cluster has no kind Pie in food.test/v1");
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! The objects that a folder of a checkout stands for.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use keelson_api::yaml;
+use anyhow::{Context, Result, anyhow, ensure};
+use keelson_api::yaml::{self, Lines};
 use keelson_client::{Discovery, Key};
 use serde_json::Value;
 use tokio::process::Command;
@@ -17,8 +18,21 @@ use crate::tool::{self, MAX_BYTES};
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const KUBERNETES: &str = "1.34.3";
 
-/// An object, and the file or program that it came from.
-pub type Manifest = (String, Value);
+pub type Manifest = (Source, Value);
+
+/// The file or program that an object came from.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    name: String,
+    /// None for what a program has rendered, which the user does not see.
+    lines: Lines,
+}
+
+impl Source {
+    pub fn blame(&self, complaint: impl Display) -> anyhow::Error {
+        anyhow!("{}: {}", self.name, self.lines.locate(complaint))
+    }
+}
 
 pub async fn render(checkout: &Checkout, sync: &Key, spec: &Spec, served: &Discovery) -> Result<Vec<Manifest>> {
     let path = Path::new(&spec.path);
@@ -44,10 +58,11 @@ pub async fn render(checkout: &Checkout, sync: &Key, spec: &Spec, served: &Disco
         parse(
             "the chart",
             &tool::run("helm", helm.args(["--namespace", &sync.namespace, &sync.name]).arg(inside)).await?,
+            Vec::new(),
         )?
     } else if KUSTOMIZATIONS.into_iter().any(has) {
         let mut kubectl = confined("kubectl", checkout, None)?;
-        parse("the kustomization", &tool::run("kustomize", kubectl.arg("kustomize").arg(inside)).await?)?
+        parse("the kustomization", &tool::run("kustomize", kubectl.arg("kustomize").arg(inside)).await?, Vec::new())?
     } else {
         plain(&checkout.tree(), path)?
     };
@@ -88,27 +103,34 @@ fn plain(tree: &Path, path: &Path) -> Result<Vec<Manifest>> {
         if entry.file_type().is_file() && ["yaml", "yml", "json"].iter().any(|it| ending == *it) {
             bytes += entry.metadata()?.len();
             ensure!(bytes <= MAX_BYTES, "the manifests are over {} MiB", MAX_BYTES >> 20);
-            manifests.extend(parse(&entry.path().strip_prefix(tree)?.to_string_lossy(), &fs::read(entry.path())?)?);
+            let text = fs::read(entry.path())?;
+            manifests.extend(parse(&entry.path().strip_prefix(tree)?.to_string_lossy(), &text, Lines::of(&text))?);
         }
     }
     Ok(manifests)
 }
 
-fn parse(source: &str, text: &[u8]) -> Result<Vec<Manifest>> {
-    let documents = yaml::documents(text).with_context(|| source.to_owned())?;
-    let is_list = |document: &&Value| document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-    let objects = documents.iter().flat_map(|it| {
-        Some(it).filter(is_list).and_then(|it| it["items"].as_array()).map_or(std::slice::from_ref(it), Vec::as_slice)
-    });
-    let check = |(index, object): (usize, &Value)| {
-        for field in ["apiVersion", "kind", "metadata/name"] {
-            let is_there =
-                object.pointer(&format!("/{field}")).and_then(Value::as_str).is_some_and(|it| !it.is_empty());
-            ensure!(is_there, "{source}: object {} has no {}", index + 1, field.replace('/', "."));
+fn parse(name: &str, text: &[u8], lines: Vec<Lines>) -> Result<Vec<Manifest>> {
+    let (mut manifests, mut lines) = (Vec::new(), lines.into_iter());
+    for mut document in yaml::documents(text).with_context(|| name.to_owned())? {
+        let (lines, source) = (lines.next().unwrap_or_default(), |lines| Source { name: name.to_owned(), lines });
+        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        match document.get_mut("items").and_then(Value::as_array_mut).filter(|_| is_list) {
+            Some(items) => {
+                let sources = (0..).map(|index| source(lines.below(&format!("items[{index}]"))));
+                manifests.extend(sources.zip(items.drain(..)));
+            }
+            None => manifests.push((source(lines), document)),
         }
-        Ok((source.to_owned(), object.clone()))
-    };
-    objects.enumerate().map(check).collect()
+    }
+    for (source, object) in &manifests {
+        for field in ["apiVersion", "kind", "metadata/name"] {
+            if object.pointer(&format!("/{field}")).and_then(Value::as_str).is_none_or(str::is_empty) {
+                return Err(source.blame(format!("an object has no {}", field.replace('/', "."))));
+            }
+        }
+    }
+    Ok(manifests)
 }
 
 #[cfg(test)]
@@ -132,6 +154,6 @@ mod tests {
         write("c.yaml", "a: 1\nb: c: d\n");
         assert!(read().unwrap_err().starts_with("c.yaml: ") && read().unwrap_err().contains("line 2"));
         write("c.yaml", "apiVersion: v1\nkind: Pod\n");
-        assert_eq!(read().unwrap_err(), "c.yaml: object 1 has no metadata.name");
+        assert_eq!(read().unwrap_err(), "c.yaml: line 1: an object has no metadata.name");
     }
 }

@@ -94,8 +94,7 @@ impl Round<'_> {
         let (mut drifted, mut unwell) = (Vec::new(), Vec::new());
         for (object, (mut live, differs)) in wanted.iter().zip(found) {
             if is_new || differs && self.spec.repair {
-                let applied =
-                    self.apply(object, false).await.with_context(|| format!("{}: {}", object.source, object.reference));
+                let applied = self.apply(object, false).await.map_err(|error| object.blame(error));
                 let applied = live.insert(applied.map_err(|error| ("ApplyFailed", error))?);
                 let uid = applied["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
                 self.status.note_applied(Reference { uid, ..object.reference.clone() });
@@ -128,14 +127,14 @@ impl Round<'_> {
 
     /// The object as it is, and whether applying would change it.
     async fn rehearse(&self, object: &Wanted) -> Result<(Option<Value>, bool)> {
-        let context = || format!("{}: {}", object.source, object.reference);
-        let live = self.send(self.request(Method::GET, object)).await.optional().with_context(context)?;
+        let blame = |error| object.blame(error);
+        let live = self.send(self.request(Method::GET, object)).await.optional().map_err(blame)?;
         // Such an object may be right only once the rest is there.
         let rehearsed = match self.apply(object, true).await {
             Err(_) if object.comes_with_definition => None,
             Err(error) if object.comes_with_namespace && error.is_not_found() => None,
             Err(error) if live.is_none() && object.reference.kind == "Pod" && error.code() == Some(403) => None,
-            outcome => Some(outcome.with_context(context)?),
+            outcome => Some(outcome.map_err(blame)?),
         };
         let differs =
             live.as_ref().zip(rehearsed.as_ref()).is_none_or(|(live, rehearsed)| objects::differ(live, rehearsed));

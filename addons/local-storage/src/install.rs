@@ -31,8 +31,5 @@ async fn try_install(sidecar: &Sidecar) -> Result<()> {
 }
 
 async fn create<K: Resource>(sidecar: &Sidecar, object: Value) -> Result<()> {
-    match sidecar.client.api().create(&K::from_value(&object)?).await {
-        Err(error) if !error.is_already_exists() => Err(error.into()),
-        _ => Ok(()),
-    }
+    Ok(sidecar.client.api().ensure(&K::from_value(&object)?).await?)
 }

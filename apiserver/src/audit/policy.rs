@@ -29,6 +29,10 @@ pub struct Policy(Vec<(PolicyRule, Extent)>);
 
 impl Policy {
     pub fn parse(text: &[u8]) -> Result<Self> {
+        Self::judge(text).map_err(|error| anyhow::anyhow!(yaml::located(text, error)))
+    }
+
+    fn judge(text: &[u8]) -> Result<Self> {
         let mut policy = audit::Policy::default();
         let report = json::decode_value(&yaml::document(text)?, &mut policy)?;
         ensure!(

@@ -1,7 +1,6 @@
 //! Service account tokens: JSON Web Tokens signed with ES256, which die with the objects that they name.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
@@ -11,7 +10,7 @@ use jiff::Timestamp;
 use keelson_api::authentication::UserInfo;
 use keelson_api::core::{Node, Pod, Secret, ServiceAccount};
 use keelson_api::{Resource, ResourceType};
-use keelson_pki::Pem;
+use keelson_pki::{Pem, Reloading};
 use parking_lot::Mutex;
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
@@ -33,9 +32,13 @@ const MAX_REMEMBERED: usize = 4096;
 
 pub struct Tokens {
     pub issuer: String,
-    key: EcdsaKeyPair,
-    /// The first is that of `key`.
-    pub public_keys: Vec<Jwk>,
+    keys: Reloading<Keys>,
+}
+
+struct Keys {
+    signing: EcdsaKeyPair,
+    /// The first is that of `signing`.
+    public: Vec<Jwk>,
     verified: Mutex<HashMap<String, Arc<Claims>>>,
 }
 
@@ -76,33 +79,38 @@ pub struct Reference {
 /// The holder and the audiences that were accepted, or why not.
 pub type Verdict = Result<(UserInfo, Vec<String>), &'static str>;
 
-impl Tokens {
-    pub fn load(issuer: &str, key_file: &Path, public_files: &[PathBuf]) -> anyhow::Result<Self> {
-        let load = || Self::new(issuer, &Pem::file(key_file).read()?);
-        let mut tokens = load().with_context(|| format!("cannot use the signing key {}", key_file.display()))?;
-        for file in public_files {
-            let mut add = || tokens.add_public_keys(&Pem::file(file).read()?);
-            add().with_context(|| format!("cannot use the public keys in {}", file.display()))?;
-        }
-        Ok(tokens)
-    }
-
-    fn new(issuer: &str, pem: &[u8]) -> anyhow::Result<Self> {
+impl Keys {
+    fn signing_with(pem: &[u8]) -> anyhow::Result<Self> {
         let der = PrivatePkcs8KeyDer::from_pem_slice(pem).context("it is not a PKCS#8 key in PEM")?;
-        let key =
+        let signing =
             EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, der.secret_pkcs8_der(), &SystemRandom::new());
-        let key = key.map_err(|_| anyhow!("it is not a P-256 key"))?;
-        let public = Jwk::from_der(&rustls::sign::public_key_to_spki(&alg_id::ECDSA_P256, key.public_key()))?;
-        Ok(Self { issuer: issuer.to_owned(), key, public_keys: vec![public], verified: Mutex::default() })
+        let signing = signing.map_err(|_| anyhow!("it is not a P-256 key"))?;
+        let public = Jwk::from_der(&rustls::sign::public_key_to_spki(&alg_id::ECDSA_P256, signing.public_key()))?;
+        Ok(Self { signing, public: vec![public], verified: Mutex::default() })
     }
 
-    fn add_public_keys(&mut self, pem: &[u8]) -> anyhow::Result<()> {
+    fn add_public(&mut self, pem: &[u8]) -> anyhow::Result<()> {
         let all: Vec<_> = SubjectPublicKeyInfoDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
         ensure!(!all.is_empty(), "it holds no PEM block of the type PUBLIC KEY");
         for key in all.iter().map(|der| Jwk::from_der(der)) {
-            self.public_keys.extend(Some(key?).filter(|key| !self.public_keys.contains(key)));
+            self.public.extend(Some(key?).filter(|key| !self.public.contains(key)));
         }
         Ok(())
+    }
+}
+
+impl Tokens {
+    pub fn new(issuer: &str, signing: Pem, public: Vec<Pem>) -> anyhow::Result<Self> {
+        let keys = Reloading::new([std::slice::from_ref(&signing), &public].concat(), move || {
+            let mut keys = Keys::signing_with(&signing.read()?).map_err(|error| signing.invalid(error))?;
+            public.iter().try_for_each(|pem| keys.add_public(&pem.read()?).map_err(|error| pem.invalid(error)))?;
+            Ok(keys)
+        });
+        Ok(Self { issuer: issuer.to_owned(), keys: keys.context("cannot use the keys of service accounts")? })
+    }
+
+    pub fn public_keys(&self) -> Vec<Jwk> {
+        self.keys.current().public.clone()
     }
 
     pub fn claims(&self, scope: Scope, audiences: Vec<String>, seconds: i64) -> Claims {
@@ -121,22 +129,24 @@ impl Tokens {
 
     pub fn sign(&self, claims: &Claims) -> Result<String> {
         let payload = serde_json::to_vec(claims).map_err(Error::internal)?;
-        let header = json!({"alg": "ES256", "kid": self.public_keys[0].kid}).to_string();
+        let keys = self.keys.current();
+        let header = json!({"alg": "ES256", "kid": keys.public[0].kid}).to_string();
         let signed = format!("{}.{}", BASE64.encode(header), BASE64.encode(payload));
-        let signature = self.key.sign(&SystemRandom::new(), signed.as_bytes()).map_err(Error::internal)?;
+        let signature = keys.signing.sign(&SystemRandom::new(), signed.as_bytes()).map_err(Error::internal)?;
         Ok(format!("{signed}.{}", BASE64.encode(signature)))
     }
 
     fn verify(&self, token: &str) -> Option<Arc<Claims>> {
-        if let Some(claims) = self.verified.lock().get(token) {
+        let keys = self.keys.current();
+        if let Some(claims) = keys.verified.lock().get(token) {
             return Some(claims.clone());
         }
-        let jwt = Jwt::parse(token).filter(|jwt| self.public_keys.iter().any(|key| key.verifies(jwt)))?;
+        let jwt = Jwt::parse(token).filter(|jwt| keys.public.iter().any(|key| key.verifies(jwt)))?;
         let claims = Arc::new(match jwt.claims["iss"].as_str()? {
             OLDER_ISSUER => self.read_older(&jwt.claims)?,
             issuer => serde_json::from_value(jwt.claims.clone()).ok().filter(|_| issuer == self.issuer)?,
         });
-        let mut verified = self.verified.lock();
+        let mut verified = keys.verified.lock();
         if verified.len() >= MAX_REMEMBERED {
             verified.clear();
         }
@@ -247,7 +257,8 @@ mod tests {
 
     #[test]
     fn a_token_holds_only_for_its_key_audience_and_time() {
-        let new = || Tokens::new("https://issuer", keelson_pki::generate_key().unwrap().as_bytes()).unwrap();
+        let new =
+            || Tokens::new("https://issuer", Pem::text(&keelson_pki::generate_key().unwrap()), Vec::new()).unwrap();
         let (tokens, audience) = (new(), ["vault".to_owned()]);
         let claims = tokens.claims(Scope::default(), audience.to_vec(), 600);
         let (token, now) = (tokens.sign(&claims).unwrap(), claims.iat);

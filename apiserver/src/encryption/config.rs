@@ -40,6 +40,10 @@ impl Key {
 
 impl Config {
     pub fn parse(text: &[u8]) -> Result<Self> {
+        Self::judge(text).map_err(|error| anyhow::anyhow!(yaml::located(text, error)))
+    }
+
+    fn judge(text: &[u8]) -> Result<Self> {
         let whole = yaml::document(text).ok().context("it is not one YAML document")?;
         let is_one = whole["kind"] == "EncryptionConfiguration" && whole["apiVersion"] == "apiserver.config.k8s.io/v1";
         ensure!(is_one, "it is no EncryptionConfiguration of apiserver.config.k8s.io/v1");

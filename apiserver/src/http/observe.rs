@@ -13,12 +13,16 @@ use keelson_process::Process;
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
 use tracing::Instrument;
 
 use super::{Encoding, Format, known};
 use crate::auth::Access;
 use crate::status::Error;
+
+/// The objectives are at 1 s and at 30 s.
+const SECONDS: [f64; 11] = [0.0005, 0.0015, 0.005, 0.015, 0.05, 0.1, 0.4, 1.0, 4.0, 10.0, 30.0];
 
 /// Only what the catalogue serves becomes a label, so that no client can make series without end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -36,17 +40,62 @@ struct Answered {
     served: Served,
 }
 
+/// With the verb as upstream's dashboards spell it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Measured {
+    verb: &'static str,
+    scope: &'static str,
+}
+
+impl Measured {
+    /// A watch or a stream lasts as long as its client likes, and so has no objective.
+    fn of(served: Served, access: &Access) -> Option<Self> {
+        let is_stream = ["log", "exec", "attach", "portforward", "proxy"].contains(&served.subresource);
+        let verb = match served.verb {
+            _ if is_stream => return None,
+            "get" => "GET",
+            "list" => "LIST",
+            "create" => "POST",
+            "update" => "PUT",
+            "patch" => "PATCH",
+            "delete" => "DELETE",
+            _ => return None,
+        };
+        let wide = if access.namespace.is_empty() { "cluster" } else { "namespace" };
+        Some(Self { verb, scope: if verb == "LIST" { wide } else { "resource" } })
+    }
+}
+
 #[derive(Clone)]
 pub struct Metrics {
     requests: Family<Answered, Counter>,
     durations: Family<Served, Histogram, fn() -> Histogram>,
+    indicator: Family<Measured, Histogram, fn() -> Histogram>,
+    under_way: [Gauge; 2],
+}
+
+/// Counts a request until its answer begins, or its client gives up.
+struct UnderWay<'a>(&'a Gauge);
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
 }
 
 impl Metrics {
     pub fn new(process: &Process) -> Self {
-        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0005, 3.0, 11));
+        let histogram: fn() -> Histogram = || Histogram::new(SECONDS);
+        let under_way = Family::<[(&str, &str); 1], Gauge>::default();
+        let under_way = process.register("apiserver_current_inflight_requests", "Requests not answered yet", under_way);
         Self {
+            under_way: ["mutating", "readOnly"].map(|kind| under_way.get_or_create(&[("request_kind", kind)]).clone()),
             requests: process.register("apiserver_request", "Requests that were answered", Family::default()),
+            indicator: process.register(
+                "apiserver_request_sli_duration_seconds",
+                "The time until an answer began, where that has an objective",
+                Family::new_with_constructor(histogram),
+            ),
             durations: process.register(
                 "apiserver_request_duration_seconds",
                 "The time until an answer began",
@@ -57,10 +106,12 @@ impl Metrics {
 }
 
 pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
-    let (access, start) = (known::<Arc<Access>>(&request), Instant::now());
+    let (access, start) = (known::<Arc<Access>>(&request).clone(), Instant::now());
     let span = tracing::debug_span!("request", verb = access.verb, path = access.path);
     let encoding = Format::negotiate(request.headers(), &[]).unwrap_or_default().encoding;
     let asks_for_fence = request.headers().contains_key(fence::HEADER);
+    let under_way = UnderWay(&metrics.under_way[usize::from(request.method().is_safe())]);
+    under_way.0.inc();
     let mut response = next.run(request).instrument(span.clone()).await;
 
     let served = response.extensions().get().copied().unwrap_or_default();
@@ -70,7 +121,9 @@ pub async fn observe(State(metrics): State<Metrics>, request: Request, next: Nex
     let code = response.status().as_u16();
     tracing::debug!(parent: &span, code, "answered");
     metrics.requests.get_or_create(&Answered { code, served }).inc();
-    metrics.durations.get_or_create(&served).observe(start.elapsed().as_secs_f64());
+    let seconds = start.elapsed().as_secs_f64();
+    metrics.durations.get_or_create(&served).observe(seconds);
+    Measured::of(served, &access).inspect(|measured| metrics.indicator.get_or_create(measured).observe(seconds));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-cache, private"));
     if asks_for_fence {
         response.headers_mut().insert(fence::HEADER, HeaderValue::from_static(fence::ENFORCED));

@@ -35,11 +35,15 @@ pub async fn serve(call: &Call) -> Result<Response> {
             Ok(([(CONTENT_TYPE, Process::METRICS_TYPE)], server.process.metrics().map_err(Error::internal)?)
                 .into_response())
         }
+        ["debug", "traces", trace] => {
+            let spans = server.process.spans(trace).ok_or_else(Error::no_such_path)?;
+            Ok(Encoding::Json.send(StatusCode::OK, spans.into()))
+        }
         [".well-known", "openid-configuration"] => {
             Ok(Encoding::Json.send(StatusCode::OK, issuer(server).to_string().into()))
         }
         ["openid", "v1", "jwks"] => {
-            let keys = json!({"keys": server.authenticator.tokens.public_keys});
+            let keys = json!({"keys": server.authenticator.tokens.public_keys()});
             Ok(([(CONTENT_TYPE, "application/jwk-set+json")], keys.to_string()).into_response())
         }
         ["version"] => Ok(Encoding::Json.send(StatusCode::OK, version().to_string().into_bytes())),
@@ -81,7 +85,7 @@ fn issuer(server: &Server) -> serde_json::Value {
         "jwks_uri": server.jwks_uri.clone().unwrap_or(format!("{here}/openid/v1/jwks")),
         "response_types_supported": ["id_token"],
         "subject_types_supported": ["public"],
-        "id_token_signing_alg_values_supported": BTreeSet::from_iter(tokens.public_keys.iter().map(|key| &key.alg)),
+        "id_token_signing_alg_values_supported": BTreeSet::from_iter(tokens.public_keys().into_iter().map(|key| key.alg)),
     })
 }
 

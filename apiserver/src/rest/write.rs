@@ -8,6 +8,7 @@ use keelson_api::json::Report;
 use keelson_api::meta::ObjectMeta;
 use keelson_api::{Object, ResourceType, Time, json};
 use keelson_kinds::{At, Part};
+use keelson_process::Mark;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
 
@@ -119,6 +120,7 @@ impl Edit for Write<'_> {
             stamp_new(object.metadata_mut(), Time::now());
         }
         kind.fill_defaults(&mut *object);
+        let mark = Mark::here().inspect(|_| keep_mark(object.metadata_mut(), old));
         let mut faults = allocation::assign(&call.server, &mut *object, old, objects.part).await?;
         if faults.is_empty() {
             kind.prepare(&mut *object, old, objects.part);
@@ -136,6 +138,10 @@ impl Edit for Write<'_> {
 
         if is_create && stored.is_some() {
             return Err(self.request.subject().already_exists());
+        }
+        let is_new_generation = object.metadata().generation != old.map_or(0, |old| old.metadata().generation);
+        if let Some(mark) = mark.filter(|_| is_new_generation && !self.options.dry_run) {
+            object.metadata_mut().annotations.insert(Mark::ANNOTATION.to_owned(), mark.to_string());
         }
         Ok(Plan::settled(&**kind, object))
     }
@@ -246,6 +252,13 @@ impl Write<'_> {
             _ => Ok(()),
         }
     }
+}
+
+/// While changes are traced, the mark is the server's. A client that leaves it out changes nothing by that.
+fn keep_mark(metadata: &mut ObjectMeta, old: Option<&dyn Object>) {
+    let kept = old.and_then(|old| old.metadata().annotations.get_key_value(Mark::ANNOTATION));
+    metadata.annotations.remove(Mark::ANNOTATION);
+    metadata.annotations.extend(kept.map(|(key, value)| (key.clone(), value.clone())));
 }
 
 /// Sets what the server gives every new object, whatever the client sent.

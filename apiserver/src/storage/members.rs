@@ -1,12 +1,14 @@
 //! Picks a member of the store that answers, and leaves one that does not.
 
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use http::{Request, Uri};
+use keelson_pki::{Reloading, follow_list};
 use keelson_process::{Connector, with_trace};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -32,7 +34,8 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub type Channel = MapRequest<tonic::transport::Channel, fn(Request<Body>) -> Request<Body>>;
 
 pub struct Members {
-    channels: Vec<Channel>,
+    channels: Reloading<Vec<Channel>>,
+    /// It only rises. The member in use is this, modulo their number.
     current: AtomicUsize,
     moved: Notify,
     /// When the member in use last showed that it is in touch with a quorum.
@@ -48,18 +51,19 @@ pub struct Answer<T> {
 }
 
 impl Members {
-    pub fn new(addresses: &[Uri], tls: Arc<rustls::ClientConfig>) -> anyhow::Result<Self> {
-        let channel = |address: &Uri| {
-            let host = address.authority().filter(|_| address.scheme_str() == Some("https"));
-            let host =
-                host.with_context(|| format!("--etcd-servers: {address} is not of the form https://HOST:PORT"))?;
-            // The connector adds TLS.
-            let endpoint = Endpoint::from_shared(format!("http://{host}"))?.connect_timeout(CONNECT_TIMEOUT);
-            let endpoint = endpoint.http2_keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_AFTER);
-            let channel = endpoint.http2_adaptive_window(true).connect_with_connector_lazy(Connector::new(tls.clone()));
-            Ok(Channel::new(channel, with_trace))
+    /// A `file` of URLs takes the place of `addresses`, and is followed as it changes.
+    pub fn new(addresses: Vec<String>, file: Option<&Path>, tls: Arc<rustls::ClientConfig>) -> anyhow::Result<Self> {
+        let channel = move |address: &str| {
+            connect(address, &tls).ok_or(format!("{address} is not of the form https://HOST:PORT"))
         };
-        let channels = addresses.iter().map(channel).collect::<anyhow::Result<_>>()?;
+        let channels = match file {
+            Some(file) => follow_list(file, channel)?,
+            None => {
+                let all: Result<Vec<_>, _> = addresses.iter().map(|address| channel(address)).collect();
+                let all = all.map_err(|why| anyhow!("--etcd-servers: {why}"))?;
+                Reloading::new(Vec::new(), move || Ok(all.clone()))?
+            }
+        };
         Ok(Self {
             channels,
             current: AtomicUsize::new(0),
@@ -70,18 +74,25 @@ impl Members {
         })
     }
 
-    pub(super) fn all(&self) -> &[Channel] {
-        &self.channels
+    /// Those that follow the member in use, beginning with that one. The file is looked at first.
+    pub(super) fn all(&self) -> impl Iterator<Item = (usize, Channel)> + use<> {
+        let (before, channels) = (self.channels.last(), self.channels.current());
+        if !Arc::ptr_eq(&before, &channels) {
+            let index = self.current.load(Relaxed);
+            self.switch(index, (index + 1).next_multiple_of(channels.len()));
+        }
+        let first = self.current.load(Relaxed);
+        (first..first + channels.len()).map(move |index| (index, channels[index % channels.len()].clone()))
     }
 
     pub fn current(&self) -> (usize, Channel) {
-        let index = self.current.load(Relaxed);
-        (index, self.channels[index].clone())
+        let (index, channels) = (self.current.load(Relaxed), self.channels.last());
+        (index, channels[index % channels.len()].clone())
     }
 
     /// Moves on from a member, unless somebody already has.
     pub fn leave(&self, index: usize) {
-        self.switch(index, (index + 1) % self.channels.len());
+        self.switch(index, index + usize::from(self.channels.last().len() > 1));
     }
 
     pub(super) fn switch(&self, from: usize, to: usize) {
@@ -158,6 +169,16 @@ impl Members {
             sleep(PAUSE).await;
         }
     }
+}
+
+fn connect(address: &str, tls: &Arc<rustls::ClientConfig>) -> Option<Channel> {
+    let address = address.parse().ok().filter(|address: &Uri| address.scheme_str() == Some("https"))?;
+    // The connector adds TLS.
+    let endpoint =
+        Endpoint::from_shared(format!("http://{}", address.authority()?)).ok()?.connect_timeout(CONNECT_TIMEOUT);
+    let endpoint = endpoint.http2_keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_AFTER);
+    let channel = endpoint.http2_adaptive_window(true).connect_with_connector_lazy(Connector::new(tls.clone()));
+    Some(Channel::new(channel, with_trace))
 }
 
 /// The failures that any other member would give too. etcd tells them apart by their messages.

@@ -16,6 +16,8 @@ const HEAD_START: Duration = Duration::from_millis(200);
 /// An election among the members is over sooner.
 const LOST_AFTER: Duration = Duration::from_millis(1500);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Members may have been replaced meanwhile.
+const LIST_AGAIN: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// A member is left only for one that does better, so a store that is merely slow causes little moving about.
@@ -25,15 +27,14 @@ pub async fn monitor(members: &Members) -> ! {
             () = members.slow_call.notified() => {}
             () = until_quiet(members) => {}
         }
-        let (current, _) = members.current();
-        let mut search = pin!(first_to_serve(members.all(), current));
-        let found = match timeout(LOST_AFTER, &mut search).await {
+        let mut search = pin!(first_to_serve(members));
+        let (current, found) = match timeout(LOST_AFTER, &mut search).await {
             Ok(found) => found,
             Err(_) => {
                 tracing::warn!("no member of the store serves; ending watches, so that their clients move on");
                 members.is_lost.send_replace(true);
                 let found = search.await;
-                tracing::info!(member = found, "the store serves again");
+                tracing::info!("the store serves again");
                 members.is_lost.send_replace(false);
                 found
             }
@@ -49,18 +50,26 @@ async fn until_quiet(members: &Members) {
     }
 }
 
-async fn first_to_serve(channels: &[Channel], current: usize) -> usize {
-    let asks = channels.iter().enumerate().map(|(index, channel)| {
-        Box::pin(async move {
-            if index != current {
-                sleep(HEAD_START).await;
-            }
-            while !serves(channel.clone()).await {
-                sleep(PAUSE).await;
-            }
-        })
-    });
-    select_all(asks).await.1
+/// The member that was in use, and the one that serves.
+async fn first_to_serve(members: &Members) -> (usize, usize) {
+    loop {
+        let all = Vec::from_iter(members.all());
+        let current = all[0].0;
+        let asks = all.into_iter().map(|(index, channel)| {
+            Box::pin(async move {
+                if index != current {
+                    sleep(HEAD_START).await;
+                }
+                while !serves(channel.clone()).await {
+                    sleep(PAUSE).await;
+                }
+                index
+            })
+        });
+        if let Ok((found, ..)) = timeout(LIST_AGAIN, select_all(asks)).await {
+            return (current, found);
+        }
+    }
 }
 
 /// The read is linearizable, so it takes a quorum.

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use keelson_api::yaml;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -68,14 +69,13 @@ impl Scenario {
     }
 
     fn parse(text: &[u8]) -> Result<Self> {
-        let options = serde_saphyr::options! { with_snippet: false };
-        let documents: Vec<Option<Self>> =
-            serde_saphyr::from_slice_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
-        let [scenario] = <[Self; 1]>::try_from(Vec::from_iter(documents.into_iter().flatten()))
-            .map_err(|all| anyhow!("it holds {} scenarios, where one belongs", all.len()))?;
-        let is_timed_restart = |step: &&Step| step.lasting.is_some() && !step.fault.lasts();
-        if let Some(step) = scenario.faults.iter().find(is_timed_restart) {
-            bail!("`{}` is over at once, and takes no `for`; use kill", step.fault);
+        let scenario: Self = yaml::typed(text)?.context("it holds no scenario")?;
+        let is_timed_restart = |(_, step): &(_, &Step)| step.lasting.is_some() && !step.fault.lasts();
+        if let Some((index, step)) = scenario.faults.iter().enumerate().find(is_timed_restart) {
+            bail!(yaml::located(
+                text,
+                format!("faults[{index}]: `{}` is over at once, and takes no `for`; use kill", step.fault)
+            ));
         }
         Ok(scenario)
     }

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use keelson_api::yaml;
 
 use crate::chaos::report::Report;
-use crate::chaos::schedule::{self, MAX_DURATION, Scenario};
+use crate::chaos::schedule::{self, MAX_DURATION, Scenario, Step};
 use crate::chaos::{self, Plan};
 use crate::commands::progress::say;
 use crate::lab::{AnyChoice, Lab};
@@ -69,13 +70,19 @@ fn plan(args: &Args, lab: &Lab) -> Result<Plan> {
     let title = args.scenario.as_ref().map_or(format!("seed {seed}"), |path| format!("scenario {}", path.display()));
     let drawn = || Scenario { faults: schedule::draw(seed, duration, &lab.layout.shape), ..Scenario::default() };
     let scenario = scenario.unwrap_or_else(drawn);
-    for step in &scenario.faults {
+    let check = |step: &Step| {
         if step.at.0 >= duration {
             bail!("`{}` is due at {:?}, but the run ends at {duration:?}", step.fault, step.at.0);
         }
         // Who will hold an office is not known yet, so the first stands in for the leader, and the second for another.
         let holder = |role, leads: bool| Ok(lab.layout.shape.programs_of(role).nth((!leads).into()));
-        step.fault.resolve_with(lab, holder).with_context(|| format!("`{}` does not fit this lab", step.fault))?;
+        step.fault.resolve_with(lab, holder).with_context(|| format!("`{}` does not fit this lab", step.fault))
+    };
+    for (index, step) in scenario.faults.iter().enumerate() {
+        let text = || args.scenario.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+        check(step).map_err(|error| {
+            anyhow::anyhow!("{title}: {}", yaml::located(&text(), format!("faults[{index}]: {error:#}")))
+        })?;
     }
     let probe = args.probe.clone().or(scenario.probe);
     let max_outage = args.max_outage.or(scenario.max_outage.map(|span| span.0));

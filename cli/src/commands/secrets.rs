@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use keelson_api::Resource;
 use keelson_api::core::Secret;
-use keelson_client::{Key, Patch, Query, ResultExt};
+use keelson_client::{Client, Key, Patch, Query, ResultExt};
 use serde_json::json;
 
 use crate::commands::progress::{count, step};
@@ -63,14 +63,15 @@ pub fn run(Args { lab, verb: Verb::Rotate }: Args) -> Result<()> {
     step("Giving each API server the new key", || publish(&keyring))?;
     keyring.write_with(&new);
     step("Making it the one to write with", || publish(&keyring))?;
-    let done =
-        inspector.run_for(REWRITE_LIMIT, rewrite(&inspector)).context("some Secrets are still under an older key")?;
+    let done = inspector
+        .run_for(REWRITE_LIMIT, async { rewrite(&inspector.client(lab.layout.shape.control_hosts())?).await })
+        .context("some Secrets are still under an older key")?;
     super::print(&format!("The new key protects {}. The older keys stay, for backups.\n", count(done, "Secret")))
 }
 
 /// A write that changes nothing still moves a Secret to the current key.
-async fn rewrite(inspector: &Inspector<'_>) -> Result<usize> {
-    let api = &inspector.client(inspector.lab.layout.shape.control_hosts())?.metadata(Secret::TYPE.into());
+pub async fn rewrite(client: &Client) -> Result<usize> {
+    let api = &client.metadata(Secret::TYPE.into());
     let keys: Vec<_> = api.list(&Query::all()).await?.items.iter().map(Key::of).collect();
     let touch = |key: Key| async move {
         api.patch(&key, &Patch::Merge(json!({}))).await.optional().map(drop).with_context(|| key.to_string())

@@ -31,7 +31,7 @@ pub fn run(args: Args) -> Result<()> {
         return super::print(&format!("{all:#}\n"));
     }
     let heading = ["PROCESS", "PID", "STATE", "ADDRESS", "DETAIL"].map(String::from);
-    let mut text = table(&Vec::from_iter([heading].into_iter().chain(findings.iter().map(row))));
+    let mut text = super::table(&Vec::from_iter([heading].into_iter().chain(findings.iter().map(row))));
     text.push('\n');
     text.extend(ledger.entries().iter().map(|entry| format!("fault {}: {}\n", entry.id, entry.fault)));
     if findings.iter().all(|finding| finding.state == State::Exited) {
@@ -59,14 +59,4 @@ fn row(finding: &Finding) -> Row {
     let pid = finding.pid.map_or("-".into(), |pid| pid.to_string());
     let address = finding.address.map_or("-".into(), |address| address.to_string());
     [finding.name.clone(), pid, state.into(), address, Vec::from_iter(details.into_iter().flatten()).join(", ")]
-}
-
-fn table(rows: &[Row]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let line = |row: &Row| {
-        let cells: String =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column))).collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
 }

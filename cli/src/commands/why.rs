@@ -10,6 +10,8 @@ use crate::lab::AnyChoice;
 use crate::lab::credentials::INNER_KUBECONFIG;
 use crate::lab::layout::HUB;
 use crate::lab::programs::Role;
+use crate::machine::ADMIN_KUBECONFIG;
+use crate::machine::units::Unit;
 use crate::system::{self, tools};
 use crate::why::Scene;
 
@@ -38,14 +40,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut rules = Vec::new();
+    let (mut rules, is_rule) = (Vec::new(), |flag: &String| RULES.iter().any(|name| flag.starts_with(name)));
     let kubeconfig = match args.kubeconfig {
         Some(file) => file,
+        None if let Some(machine) = args.lab.machine_instead()? => {
+            rules.extend(machine.settings.flags_for(Unit::Of(Role::Scheduler)).filter(is_rule));
+            ADMIN_KUBECONFIG.to_owned()
+        }
         None => {
             let lab = args.lab.open()?;
             lab.enter_network(HUB)?;
             let flags = lab.extra_flags.iter().filter(|(role, _)| *role == Role::Scheduler).map(|(_, flag)| flag);
-            rules.extend(flags.filter(|flag| RULES.iter().any(|name| flag.starts_with(name))).cloned());
+            rules.extend(flags.cloned().filter(is_rule));
             lab.path(INNER_KUBECONFIG)
         }
     };

@@ -19,8 +19,8 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::lab::Lab;
-use crate::lab::inspect;
 use crate::lab::layout::{API_PORT, BALANCER_PORT, Host};
+use crate::remote;
 use crate::system;
 
 /// For each listener. Further clients wait in the kernel's queue.
@@ -111,7 +111,7 @@ impl Servers {
         let mut review = self.review.lock().await;
         if self.addresses.len() > 1 && *review <= Instant::now() {
             let is_ready =
-                async |address| inspect::get(&self.connector, format!("https://{address}/readyz").parse()?).await;
+                async |address| remote::get(&self.connector, format!("https://{address}/readyz").parse()?).await;
             let _none_is = timeout(READINESS_AGE, self.race(is_ready)).await;
             *review = Instant::now() + READINESS_AGE;
         }

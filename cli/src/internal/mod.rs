@@ -1,4 +1,4 @@
-//! Helpers that run inside a lab. They are no part of the command line's promise.
+//! Helpers that run inside a lab, or as a machine's service. They are no part of the command line's promise.
 
 mod balancer;
 mod compose;
@@ -12,6 +12,13 @@ use crate::lab::Choice;
 
 #[derive(clap::Subcommand)]
 pub enum Helper {
+    Keep(crate::machine::keeper::Args),
+    #[command(flatten)]
+    InLab(InLab),
+}
+
+#[derive(clap::Subcommand)]
+pub enum InLab {
     Balance(Choice),
     Supervise(Choice),
     Delay,
@@ -24,12 +31,12 @@ pub enum Helper {
     Compose(compose::Helper),
 }
 
-pub fn run(helper: Helper) -> Result<()> {
+pub fn run(helper: InLab) -> Result<()> {
     match helper {
-        Helper::Balance(lab) => balancer::run(&lab.open()?, balancer::inherited_port()?),
-        Helper::Supervise(lab) => supervisor::run(&lab),
-        Helper::Delay => delayer::run(),
-        Helper::Init { lab, node } => lab.open().and_then(|lab| init::run(&lab, lab.layout.shape.node(&node)?)),
-        Helper::Compose(helper) => compose::run(helper),
+        InLab::Balance(lab) => balancer::run(&lab.open()?, balancer::inherited_port()?),
+        InLab::Supervise(lab) => supervisor::run(&lab),
+        InLab::Delay => delayer::run(),
+        InLab::Init { lab, node } => lab.open().and_then(|lab| init::run(&lab, lab.layout.shape.node(&node)?)),
+        InLab::Compose(helper) => compose::run(helper),
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::lab::{Lab, RECORD, containers};
+use crate::machine::Machine;
 use crate::system;
 
 const COMPOSE_VARIABLE: &str = "KEELSON_COMPOSE";
@@ -36,6 +37,12 @@ pub struct AnyChoice {
 impl AnyChoice {
     pub fn open(&self) -> Result<Lab> {
         self.compose.as_deref().map_or_else(|| self.own.open(), containers::open)
+    }
+
+    /// This control plane, if the user names no lab and there is none.
+    pub fn machine_instead(&self) -> Result<Option<Machine>> {
+        let means_lab = self.compose.is_some() || self.own.name != "default" || self.open().is_ok();
+        (!means_lab && Machine::find()?.is_some()).then(Machine::open_control_plane).transpose()
     }
 }
 

@@ -155,27 +155,34 @@ fn admit(lab: &Lab, authority: &Authority, name: &str, user: &Issued) -> Result<
     write_private(lab.kubeconfig(name).as_ref(), config)
 }
 
-/// Holds its certificates, so that it can be copied or merged into another.
 fn kubeconfig(lab: &str, server: &str, authority: &str, user: &Issued) -> String {
-    let [authority, certificate, key] =
-        [authority, &user.certificate, &user.key].map(|pem| base64::engine::general_purpose::STANDARD.encode(pem));
+    embedding_kubeconfig(
+        &format!("keelson-{lab}"),
+        &format!("server: {server}"),
+        [authority, &user.certificate, &user.key],
+    )
+}
+
+/// Holds the authority, the certificate and its key, so that it can be copied or merged into another.
+pub fn embedding_kubeconfig(name: &str, cluster_fields: &str, pems: [&str; 3]) -> String {
+    let [authority, certificate, key] = pems.map(|pem| base64::engine::general_purpose::STANDARD.encode(pem));
     format!(
         "\
 apiVersion: v1
 kind: Config
-current-context: keelson-{lab}
+current-context: {name}
 contexts:
-- name: keelson-{lab}
+- name: {name}
   context:
-    cluster: keelson-{lab}
-    user: keelson-{lab}
+    cluster: {name}
+    user: {name}
 clusters:
-- name: keelson-{lab}
+- name: {name}
   cluster:
-    server: {server}
+    {cluster_fields}
     certificate-authority-data: {authority}
 users:
-- name: keelson-{lab}
+- name: {name}
   user:
     client-certificate-data: {certificate}
     client-key-data: {key}

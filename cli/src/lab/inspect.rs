@@ -2,23 +2,20 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use http::{Request, Uri};
-use http_body_util::{BodyExt, Empty, Limited};
+use anyhow::{Context, Result};
 use keelson_client::{Client, Config};
-use keelson_pki::{KeyPair, Pem, Protocol};
+use keelson_pki::KeyPair;
 use keelson_process::Connector;
 use serde_json::Value;
-use tonic::transport::{Channel, Endpoint};
 
 use crate::lab::Lab;
 use crate::lab::layout::{API_PORT, Host, STORE_PORT};
 use crate::lab::programs::{Program, Role};
+use crate::remote::store::Member;
+use crate::remote::{self, get};
 use crate::system;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);
-/// A longer answer is an error.
-const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 pub struct Inspector<'a> {
     pub lab: &'a Lab,
@@ -28,20 +25,11 @@ pub struct Inspector<'a> {
     pub patience: Duration,
 }
 
-/// The API answered, but not with success.
-#[derive(Debug, thiserror::Error)]
-#[error("{status}: {body}")]
-pub struct Refusal {
-    status: http::StatusCode,
-    body: String,
-}
-
 impl Lab {
     /// Trusts one of the lab's authorities. Probes need no `user`.
     pub fn connector(&self, authority: &str, user: Option<&str>) -> Result<Connector> {
         let credential = user.map(|user| KeyPair::files(self.certificate(user), self.key(user)));
-        let authority = Pem::file(self.certificate(authority));
-        Ok(Connector::new(keelson_pki::client_config(authority, credential, Protocol::Http2)?))
+        remote::connector(&self.certificate(authority), credential)
     }
 }
 
@@ -77,10 +65,8 @@ impl<'a> Inspector<'a> {
     }
 
     /// Use it within [`Self::run`].
-    pub async fn connect_to_store(&self, host: Host) -> Result<Channel> {
-        let endpoint = Endpoint::from_shared(format!("http://{}", self.lab.layout.socket(host, STORE_PORT)))?;
-        let endpoint = endpoint.http2_keep_alive_interval(ANSWER_LIMIT);
-        Ok(endpoint.connect_with_connector(self.store.clone()).await?)
+    pub async fn connect_to_store(&self, host: Host) -> Result<Member> {
+        Member::connect(&self.store, self.lab.layout.socket(host, STORE_PORT)).await
     }
 
     pub fn run<T: Send>(&self, question: impl Future<Output = Result<T>> + Send) -> Result<T> {
@@ -93,19 +79,6 @@ impl<'a> Inspector<'a> {
             runtime.block_on(async { tokio::time::timeout(limit, question).await.ok().context("no answer")? })
         })
     }
-}
-
-pub async fn get(connector: &Connector, url: Uri) -> Result<String> {
-    let stream = connector.connect(&url).await?;
-    let (mut sender, connection) =
-        hyper::client::conn::http2::handshake(hyper_util::rt::TokioExecutor::new(), stream).await?;
-    tokio::spawn(connection);
-    let request = Request::get(url).header(http::header::ACCEPT, "application/json").body(Empty::<&[u8]>::new())?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes();
-    let body = String::from_utf8_lossy(&body).trim().to_owned();
-    ensure!(head.status.is_success(), Refusal { status: head.status, body });
-    Ok(body)
 }
 
 /// Why a Node takes no pods yet, if it does not.

@@ -89,7 +89,7 @@ impl Lab {
         } else {
             write_private(self.path(KEYRING).as_ref(), &text)?;
         }
-        Ok(hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes())))
+        Ok(keelson_pki::sha256(text.as_bytes()))
     }
 }
 

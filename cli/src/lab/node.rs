@@ -39,7 +39,13 @@ pub fn cni_folder() -> Option<&'static str> {
 
 /// The machine's DNS settings, if they name a server that a node can reach.
 pub fn resolver() -> Option<String> {
-    RESOLVER_FILES.into_iter().find_map(|path| reachable_resolver(&fs::read_to_string(path).ok()?))
+    reachable_resolver(&fs::read_to_string(resolver_file()?).ok()?)
+}
+
+pub fn resolver_file() -> Option<&'static str> {
+    RESOLVER_FILES
+        .into_iter()
+        .find(|path| fs::read_to_string(path).is_ok_and(|text| reachable_resolver(&text).is_some()))
 }
 
 /// The folder holds `lib` and `log`, which the node sees under `/var`, and its settings.
@@ -53,11 +59,15 @@ pub fn prepare(lab: &Lab, node: Host) -> Result<()> {
     if lab.layout.shape.has_kubelet(node) {
         upstream::configure_kubelet(lab, node)?;
     }
+    Ok(fs::write(containerd_config(lab, node), containerd_settings(CNI_CONFIG)?)?)
+}
 
+/// What every node's containerd is told.
+pub fn containerd_settings(cni_config: &str) -> Result<String> {
     let (pause, plugins) = (pause::NAME, cni_folder().context("the CNI plugins are not installed")?);
     // Without this capability no OOM score can be lowered, and containerd would start no sandbox.
     let restricted = !has_capability(&fs::read_to_string("/proc/self/status")?, CAP_SYS_RESOURCE);
-    let config = format!(
+    Ok(format!(
         r#"version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
@@ -67,10 +77,9 @@ restrict_oom_score_adj = {restricted}
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{plugins}"
-conf_dir = "{CNI_CONFIG}"
+conf_dir = "{cni_config}"
 "#
-    );
-    Ok(fs::write(containerd_config(lab, node), config)?)
+    ))
 }
 
 /// Drops the servers that only the machine itself reaches: those on loopback, and those on IPv6.

@@ -18,7 +18,7 @@ pub fn busybox() -> Option<Vec<u8>> {
 /// The image as a Docker archive.
 pub fn archive() -> Result<Vec<u8>> {
     let layer = pack(&[("busybox", &busybox().context("a static busybox is not installed")?)])?;
-    let digest = hex::encode(ring::digest::digest(&ring::digest::SHA256, &layer));
+    let digest = keelson_pki::sha256(&layer);
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

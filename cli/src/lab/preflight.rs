@@ -29,11 +29,15 @@ pub fn check(shape: &Shape) -> Result<()> {
             "root lacks CAP_SYS_ADMIN or CAP_NET_ADMIN here, as in a container. Grant both, or use `keelson up --nodes 0`"
         );
     }
-    let problems: Vec<String> =
-        [missing_components(shape), missing_upstream(shape), missing_packages(shape), missing_module(shape)]
-            .into_iter()
-            .flatten()
-            .collect();
+    let problems: Vec<String> = [
+        missing_components(shape),
+        missing_upstream(shape),
+        missing_packages([shape.has_namespaces(), !shape.nodes.is_empty(), shape.gitops]),
+        missing_module(shape),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     if !problems.is_empty() {
         bail!("{}", problems.join("\n"));
     }
@@ -79,14 +83,14 @@ fn missing_module(shape: &Shape) -> Option<String> {
         .then(|| "kube-proxy needs a kernel module: sudo modprobe br_netfilter".into())
 }
 
-fn missing_packages(shape: &Shape) -> Option<String> {
+/// For a machine that makes network links, runs pods, or deploys from Git.
+pub fn missing_packages([links, nodes, gitops]: [bool; 3]) -> Option<String> {
     let has = |program| tools::find(program).is_some();
-    let nodes = !shape.nodes.is_empty();
     let needs = [
         (true, has("setsid"), "setsid", "util-linux"),
-        (shape.has_namespaces(), has("ip"), "ip", "iproute2"),
+        (links, has("ip"), "ip", "iproute2"),
         (nodes, has("containerd") && has("ctr"), "containerd and ctr", "containerd"),
-        (shape.gitops, has("git"), "git", "git"),
+        (gitops, has("git"), "git", "git"),
         (nodes, has("runc"), "runc", "runc"),
         (nodes, has("nft"), "nft", "nftables"),
         (nodes, has("iptables"), "iptables", "iptables"),
@@ -103,11 +107,16 @@ fn missing_packages(shape: &Shape) -> Option<String> {
     })
 }
 
+pub fn is_on_overlay(path: &Path) -> bool {
+    path.ancestors()
+        .find_map(|folder| statfs(folder).ok())
+        .is_some_and(|it| it.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
+}
+
 fn check_file_system() -> Result<()> {
     let home = super::choice::home()?;
-    let system = home.ancestors().find_map(|folder| statfs(folder).ok());
     ensure!(
-        system.is_none_or(|system| system.filesystem_type() != OVERLAYFS_SUPER_MAGIC),
+        !is_on_overlay(&home),
         "{} is on overlayfs, where containerd cannot keep images. Set KEELSON_HOME to a folder on another file system",
         home.display()
     );

@@ -15,6 +15,8 @@ use crate::lab::{Lab, node, upstream};
 
 /// A member's data may take this much. A full disk, as a fault, uses it up.
 pub const STORE_QUOTA_BYTES: u64 = 8 << 30;
+/// Of service accounts' tokens.
+pub const ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
 pub const COMPONENTS: [Role; 8] = [
     Role::Store,
     Role::ApiServer,
@@ -56,7 +58,7 @@ pub struct Program {
     pub host: Host,
 }
 
-pub(super) type Flags = Vec<(&'static str, String)>;
+pub type Flags = Vec<(&'static str, String)>;
 
 impl Role {
     /// One of the components, as the user calls it.
@@ -290,7 +292,7 @@ impl Program {
             ("kubelet-client-certificate", lab.certificate("agent-client")),
             ("kubelet-client-key", lab.key("agent-client")),
             ("service-account-signing-key-file", lab.key("service-accounts")),
-            ("service-account-issuer", "https://kubernetes.default.svc.cluster.local".into()),
+            ("service-account-issuer", ISSUER.into()),
             ("service-cluster-ip-range", SERVICE_RANGE.into()),
             ("requestheader-client-ca-file", lab.certificate(FRONT_PROXY_CA)),
             ("requestheader-allowed-names", FRONT_PROXY_CLIENT.into()),

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::lab::inspect::{Inspector, Refusal, node_obstacle};
+use crate::lab::inspect::{Inspector, node_obstacle};
 use crate::lab::programs::{Program, Role};
+use crate::remote::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -3,17 +3,18 @@
 pub mod cgroups;
 pub mod namespaces;
 pub mod process;
+pub mod systemd;
 pub mod tools;
 
-use std::fs::OpenOptions;
+use std::fs::{DirBuilder, OpenOptions};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -21,8 +22,23 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// Writes a file that only its owner can read. A reader sees all of it or none, even after a power cut.
 pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    write(path, content, 0o600)
+}
+
+/// Like [`write_private`], with any mode. A file that is right already is left alone, so nobody reloads it.
+pub fn update(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
+    let is_right = std::fs::read(&path).is_ok_and(|held| held == content.as_ref());
+    if is_right { Ok(()) } else { write(path.as_ref(), content, mode) }
+}
+
+pub fn make_folder(path: impl AsRef<Path>, mode: u32) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(mode).create(&path);
+    made.with_context(|| format!("cannot make {}", path.as_ref().display()))
+}
+
+fn write(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
     let draft = path.with_added_extension("new");
-    (OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft))
+    (OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft))
         .and_then(|mut file| file.write_all(content.as_ref()).and_then(|()| file.sync_all()))
         .and_then(|()| std::fs::rename(&draft, path))
         .with_context(|| format!("cannot write {}", path.display()))
@@ -56,6 +72,27 @@ pub fn retry<T>(limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Resu
     }
 }
 
+/// The same, for an attempt that waits, and may hang.
+pub async fn persist<T>(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let (deadline, mut last) = (Instant::now() + limit, anyhow!("no answer within {limit:?}"));
+    while let Ok(outcome) = tokio::time::timeout_at(deadline.into(), attempt()).await {
+        match outcome {
+            Ok(value) => return Ok(value),
+            Err(error) => last = error,
+        }
+        if Instant::now() >= deadline {
+            break;
+        }
+        tokio::time::sleep(10 * RETRY_PAUSE).await;
+    }
+    Err(last)
+}
+
+/// In Unix time.
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
 /// From now on, a signal to end sets the flag, and the caller ends in its own time.
 pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
@@ -66,9 +103,15 @@ pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
 }
 
 /// As in `500ms`, `30s` or `1h30m`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_long_duration(text: &str) -> Result<Duration, String> {
     let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
     let duration = duration.ok_or_else(|| format!("{text:?} is not a time with a unit, such as 500ms, 30s or 2m"))?;
+    if duration > Duration::from_hours(87_600) { Err(format!("{text} is more than ten years")) } else { Ok(duration) }
+}
+
+/// The same, up to a day.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = parse_long_duration(text)?;
     if duration > Duration::from_hours(24) { Err(format!("{text} is more than a day")) } else { Ok(duration) }
 }
 

@@ -53,16 +53,23 @@ pub struct Scene {
     pub unavailable: Vec<String>,
 }
 
-impl Scene {
-    /// `asked` is `KIND/NAME`, or the name of a pod.
-    pub async fn read(client: &Client, namespace: &str, asked: &str) -> Result<(Self, Item)> {
-        let (discovery, (kind, name)) = (client.discover().await?, asked.split_once('/').unwrap_or(("pod", asked)));
-        let resource = resource(&discovery, kind).with_context(|| format!("the cluster has no kind {kind:?}"))?;
+impl Item {
+    /// `asked` is `KIND/NAME`, or the name of a pod. Also says whether the kind has namespaces.
+    pub async fn read(client: &Client, served: &Discovery, namespace: &str, asked: &str) -> Result<(Self, bool)> {
+        let (kind, name) = asked.split_once('/').unwrap_or(("pod", asked));
+        let resource = resource(served, kind).with_context(|| format!("the cluster has no kind {kind:?}"))?;
         let metadata = client.metadata(resource.clone()).get(&Key::new(namespace, name)).await?.metadata;
-        let subject = Item { kind: resource.kind.clone(), resource: resource.to_string(), metadata };
+        Ok((Self { kind: resource.kind.clone(), resource: resource.to_string(), metadata }, resource.namespaced))
+    }
+}
+
+impl Scene {
+    pub async fn read(client: &Client, namespace: &str, asked: &str) -> Result<(Self, Item)> {
+        let discovery = client.discover().await?;
+        let (subject, is_namespaced) = Item::read(client, &discovery, namespace, asked).await?;
         let within = &match subject.resource.as_str() {
-            "namespaces" => Query::namespace(name),
-            _ if resource.namespaced => Query::namespace(namespace),
+            "namespaces" => Query::namespace(&subject.metadata.name),
+            _ if is_namespaced => Query::namespace(namespace),
             _ => Query::all(),
         };
         let scene = Self {

@@ -5,6 +5,9 @@ mod site;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
+use keelson_api::Object;
 use keelson_api::apps::{ControllerRevision, DaemonSet};
 use keelson_api::core::Node;
 use keelson_client::{Cache, Change, Key, Queue, Subscription};
@@ -56,6 +59,10 @@ impl Controller for DaemonSets {
             self.pods.owned.feed(queue, sets),
             self.nodes.subscribe(on_node_change),
         ]
+    }
+
+    fn cause(&self, key: &Key) -> Option<Arc<dyn Object>> {
+        Some(self.sets.cache.get(key)?)
     }
 
     async fn reconcile(&self, key: &Key) -> Outcome {

@@ -7,10 +7,12 @@ mod status;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use anyhow::{Context as _, ensure};
-use keelson_api::Resource;
 use keelson_api::apps::{Deployment, ReplicaSet};
 use keelson_api::core::Pod;
+use keelson_api::{Object, Resource};
 use keelson_client::{Key, Queue, Recorder, Subscription, delete_unchanged};
 
 use self::plan::{Action, Observed};
@@ -46,6 +48,10 @@ impl Controller for Deployments {
             self.sets.feed(queue, &self.deployments.cache),
             self.pods.all.cache.feed(queue, of_stopping_pod),
         ]
+    }
+
+    fn cause(&self, key: &Key) -> Option<Arc<dyn Object>> {
+        Some(self.deployments.cache.get(key)?)
     }
 
     async fn reconcile(&self, key: &Key) -> Outcome {

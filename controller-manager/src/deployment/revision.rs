@@ -4,6 +4,7 @@
 use keelson_api::Resource;
 use keelson_api::apps::{Deployment, ReplicaSet, ReplicaSetSpec};
 use keelson_api::meta::ObjectMeta;
+use keelson_process::Mark;
 
 use super::sizes::{DESIRED_REPLICAS, MAX_REPLICAS};
 use crate::config_rollout::SEEN;
@@ -15,8 +16,15 @@ pub const REVISION: &str = "deployment.kubernetes.io/revision";
 const HISTORY: &str = "deployment.kubernetes.io/revision-history";
 /// Beyond this many earlier numbers of one ReplicaSet, the oldest are forgotten.
 const MAX_HISTORY: usize = 100;
-const NOT_INHERITED: [&str; 6] =
-    [REVISION, HISTORY, DESIRED_REPLICAS, MAX_REPLICAS, SEEN, "kubectl.kubernetes.io/last-applied-configuration"];
+const NOT_INHERITED: [&str; 7] = [
+    REVISION,
+    HISTORY,
+    DESIRED_REPLICAS,
+    MAX_REPLICAS,
+    SEEN,
+    Mark::ANNOTATION,
+    "kubectl.kubernetes.io/last-applied-configuration",
+];
 
 pub fn number(set: &ReplicaSet) -> i64 {
     set.metadata.annotations.get(REVISION).and_then(|number| number.parse().ok()).unwrap_or(0)

@@ -10,6 +10,9 @@ mod tally;
 mod tests;
 mod verdict;
 
+use std::sync::Arc;
+
+use keelson_api::Object;
 use keelson_api::batch::Job;
 use keelson_api::core::Pod;
 use keelson_client::{Key, Patch, Queue, Result, Subscription};
@@ -60,6 +63,10 @@ impl Controller for Jobs {
 
     fn subscribe(&self, queue: &Queue<Key>) -> Vec<Subscription> {
         vec![self.jobs.cache.feed(queue, |job| [Key::of(job)]), self.pods.owned.feed(queue, &self.jobs.cache)]
+    }
+
+    fn cause(&self, key: &Key) -> Option<Arc<dyn Object>> {
+        Some(self.jobs.cache.get(key)?)
     }
 
     async fn reconcile(&self, key: &Key) -> Outcome {

@@ -4,6 +4,9 @@ mod kinds;
 mod plan;
 mod status;
 
+use std::sync::Arc;
+
+use keelson_api::Object;
 use keelson_client::{Key, Queue, Subscription};
 
 use self::kinds::Replicated;
@@ -34,6 +37,10 @@ impl<S: Replicated> Controller for ReplicaSets<S> {
 
     fn subscribe(&self, queue: &Queue<Key>) -> Vec<Subscription> {
         vec![self.sets.cache.feed(queue, |set| [Key::of(set)]), self.pods.owned.feed(queue, &self.sets.cache)]
+    }
+
+    fn cause(&self, key: &Key) -> Option<Arc<dyn Object>> {
+        Some(self.sets.cache.get(key)?)
     }
 
     async fn reconcile(&self, key: &Key) -> Outcome {

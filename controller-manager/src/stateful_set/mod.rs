@@ -9,9 +9,9 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use keelson_api::Resource;
 use keelson_api::apps::StatefulSet;
 use keelson_api::core::{PersistentVolumeClaim, Pod};
+use keelson_api::{Object, Resource};
 use keelson_client::{Key, Queue, Result, Subscription};
 
 pub use self::growth::ClaimGrowth;
@@ -59,6 +59,10 @@ impl Controller for StatefulSets {
             self.pods.owned.all.cache.feed(queue, of_pod),
             self.claims.cache.feed(queue, of_claim),
         ]
+    }
+
+    fn cause(&self, key: &Key) -> Option<Arc<dyn Object>> {
+        Some(self.sets.cache.get(key)?)
     }
 
     async fn reconcile(&self, key: &Key) -> Outcome {

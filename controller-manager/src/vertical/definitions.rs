@@ -4,7 +4,7 @@ use keelson_api::Message;
 use keelson_api::apiextensions::CustomResourceDefinition;
 use keelson_api::schema::Type;
 use keelson_api::vertical::{CheckpointSpec, CheckpointStatus, Spec, Status};
-use keelson_client::{ApiResource, Client, Key, Result, ResultExt};
+use keelson_client::{ApiResource, Client, Result};
 use serde_json::{Map, Value, json};
 
 pub const GROUP: &str = "autoscaling.k8s.io";
@@ -27,14 +27,11 @@ pub async fn install(client: &Client) -> Result<()> {
         json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
     ];
     let shown = json!({"subresources": {"status": {}}, "additionalPrinterColumns": columns});
-    let api = client.api::<CustomResourceDefinition>();
     for definition in [
         define::<CheckpointSpec, CheckpointStatus>(CHECKPOINT, "vpacheckpoint", json!({})),
         define::<Spec, Status>(AUTOSCALER, "vpa", shown),
     ] {
-        if api.get(&Key::of(&definition)).await.optional()?.is_none() {
-            api.create(&definition).await?;
-        }
+        client.define(&definition).await?;
     }
     Ok(())
 }

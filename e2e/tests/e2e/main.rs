@@ -15,6 +15,7 @@ mod network;
 mod node;
 mod operator;
 mod outside;
+mod production;
 mod rest;
 mod rollouts;
 mod scheduling;

@@ -173,6 +173,14 @@ impl<K: Object + Message> Api<K> {
         self.call(self.collection(Method::POST, Some(&object.metadata().namespace)).object(object)).await
     }
 
+    /// Creates the object, unless there is one of its name.
+    pub async fn ensure(&self, object: &K) -> Result<()> {
+        match self.create(object).await {
+            Err(error) if !error.is_already_exists() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Gives what [`create`](Self::create) would, and stores nothing.
     pub async fn rehearse_create(&self, object: &K) -> Result<K> {
         let request = self.collection(Method::POST, Some(&object.metadata().namespace));

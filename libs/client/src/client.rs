@@ -1,5 +1,6 @@
 //! Sends a request, and repeats it only where that cannot apply it twice.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use http::header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT};
 use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
+use keelson_api::apiextensions::CustomResourceDefinition;
 use keelson_api::meta::PartialObjectMetadata;
 use keelson_api::{Resource, fence};
 use tokio::io::DuplexStream;
@@ -18,8 +20,8 @@ use tokio::time::{sleep, timeout};
 use crate::credential::{Credential, Issuer};
 use crate::election::Mandate;
 use crate::error::with_causes;
-use crate::transport::{Stream, Transport};
-use crate::{Api, ApiResource, Config, ConfigError, Error, Key, Request, Result};
+use crate::transport::{Servers, Stream, Transport};
+use crate::{Api, ApiResource, Config, ConfigError, Error, Key, Request, Result, ResultExt};
 
 /// A larger answer is an error. A page of a list is the largest that we ask for.
 const MAX_BODY_BYTES: usize = 1 << 30;
@@ -50,13 +52,22 @@ pub(crate) struct Answer {
 impl Client {
     /// Connects at the first request. The API server records `program` as the manager of the fields that we write.
     pub fn new(config: Config, program: &str) -> Result<Self, ConfigError> {
+        Self::of(Servers::fixed(config.servers.clone())?, config, program)
+    }
+
+    /// Uses the servers that a file lists, one on each line, instead of those of `config`.
+    pub fn following(servers: &Path, config: Config, program: &str) -> Result<Self, ConfigError> {
+        Self::of(Servers::following(servers)?, config, program)
+    }
+
+    fn of(servers: Servers, config: Config, program: &str) -> Result<Self, ConfigError> {
         let user_agent = HeaderValue::try_from(format!("{program}/{}", env!("CARGO_PKG_VERSION")))
             .map_err(|_| ConfigError::Invalid(format!("{program:?} cannot be a program's name")))?;
         if let Some(token) = &config.token {
             token.read()?;
         }
         let credential = config.token.clone().map(|token| Arc::new(Credential::new(Issuer::Given(token))));
-        let [transport, for_tokens] = Transport::pair(&config)?.map(Arc::new);
+        let [transport, for_tokens] = Transport::pair(servers, &config)?.map(Arc::new);
         Ok(Self { transport, for_tokens, credential, user_agent, mandate: None })
     }
 
@@ -74,6 +85,17 @@ impl Client {
 
     pub(crate) fn under(&self, mandate: Mandate) -> Self {
         Self { mandate: Some(mandate), ..self.clone() }
+    }
+
+    /// Creates a definition, unless there is one of its name, and says whether that is established.
+    pub async fn define(&self, definition: &CustomResourceDefinition) -> Result<bool> {
+        let api = self.api::<CustomResourceDefinition>();
+        match api.get(&Key::of(definition)).await.optional()? {
+            Some(found) => {
+                Ok(found.status.conditions.iter().any(|it| it.r#type == "Established" && it.status == "True"))
+            }
+            None => api.ensure(definition).await.map(|()| false),
+        }
     }
 
     pub fn api<K: Resource>(&self) -> Api<K> {

@@ -66,8 +66,6 @@ async fn mint(minter: &Client, account: &Key) -> Result<String> {
         return Ok(answer.status.token);
     }
     let metadata = ObjectMeta::named(&account.namespace, &account.name);
-    match accounts.create(&ServiceAccount { metadata, ..ServiceAccount::default() }).await {
-        Err(error) if !error.is_already_exists() => Err(error),
-        _ => Ok(ask().await?.status.token),
-    }
+    accounts.ensure(&ServiceAccount { metadata, ..ServiceAccount::default() }).await?;
+    Ok(ask().await?.status.token)
 }

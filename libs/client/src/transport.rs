@@ -1,5 +1,6 @@
 //! HTTP/2 connections to one of several servers. All requests go to one server until it fails, and then to the next.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use keelson_pki::{Protocol, client_config};
+use keelson_pki::{Protocol, Reloading, client_config, follow_list};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpStream;
@@ -47,8 +48,28 @@ const ALONE: Patience = Patience {
     ping: Duration::from_secs(10),
 };
 
+/// The servers to choose from. There is at least one.
+pub struct Servers {
+    list: Reloading<Vec<Server>>,
+    /// A file may come to list alternatives while a connection lasts.
+    is_followed: bool,
+}
+
+impl Servers {
+    pub fn fixed(list: Vec<Server>) -> Result<Self, ConfigError> {
+        if list.is_empty() {
+            return Err(ConfigError::Invalid("no API server is named".to_owned()));
+        }
+        Ok(Self { list: Reloading::new(Vec::new(), move || Ok(list.clone()))?, is_followed: false })
+    }
+
+    pub fn following(file: &Path) -> Result<Self, ConfigError> {
+        Ok(Self { list: follow_list(file, str::parse)?, is_followed: true })
+    }
+}
+
 pub struct Transport {
-    servers: Vec<Server>,
+    servers: Arc<Servers>,
     link: Link,
     /// How often a server was left. The current one is this, modulo their number.
     turn: Arc<AtomicUsize>,
@@ -115,26 +136,23 @@ impl Stream {
 impl Transport {
     /// Two transports that move between servers together. The second shows no certificate, because a server that
     /// has seen one ignores a token.
-    pub fn pair(config: &Config) -> Result<[Self; 2], ConfigError> {
-        if config.servers.is_empty() {
-            return Err(ConfigError::Invalid("no API server is named".to_owned()));
-        }
+    pub fn pair(servers: Servers, config: &Config) -> Result<[Self; 2], ConfigError> {
         let showing = |identity| {
             let tls = client_config(config.authority.clone(), identity, Protocol::Http2);
             tls.map(|tls| Link::Tls { connector: tls.into(), server_name: config.server_name.clone() })
         };
-        Ok(Self::over([showing(config.identity.clone())?, showing(None)?], &config.servers))
+        Ok(Self::over([showing(config.identity.clone())?, showing(None)?], servers))
     }
 
     pub fn in_process(dial: Dial) -> [Self; 2] {
-        let server = "https://in-process".parse().expect("it is a URL");
-        Self::over([dial.clone(), dial].map(Link::InProcess), &[server])
+        let server = Servers::fixed(vec!["https://in-process".parse().expect("it is a URL")]).expect("there is one");
+        Self::over([dial.clone(), dial].map(Link::InProcess), server)
     }
 
-    fn over(links: [Link; 2], servers: &[Server]) -> [Self; 2] {
-        let (turn, silent) = (Arc::<AtomicUsize>::default(), watch::Sender::default());
+    fn over(links: [Link; 2], servers: Servers) -> [Self; 2] {
+        let (servers, turn, silent) = (Arc::new(servers), Arc::<AtomicUsize>::default(), watch::Sender::default());
         links.map(|link| Self {
-            servers: servers.to_vec(),
+            servers: servers.clone(),
             link,
             turn: turn.clone(),
             silent: silent.clone(),
@@ -143,7 +161,7 @@ impl Transport {
     }
 
     pub fn servers(&self) -> usize {
-        self.servers.len()
+        self.servers.list.last().len()
     }
 
     pub async fn stream(&self) -> Result<Stream> {
@@ -159,8 +177,9 @@ impl Transport {
         }
         let Patience { connect, connect_again, .. } = self.patience();
         let (limit, mut faults) = (if pool.unreachable.is_some() { connect_again } else { connect }, Vec::new());
-        for turn in turn..turn + self.servers() {
-            let server = &self.servers[turn % self.servers()];
+        let servers = self.servers.list.current();
+        for turn in turn..turn + servers.len() {
+            let server = &servers[turn % servers.len()];
             let attempt = timeout(limit, self.connect(server, turn)).await;
             match attempt.unwrap_or_else(|_| Err("timed out".into())) {
                 Ok(stream) => {
@@ -179,21 +198,21 @@ impl Transport {
 
     /// Sends later requests to the next server, if there is one. What is under way carries on.
     pub fn leave(&self, stream: &Stream) {
-        if self.servers() > 1 {
+        if self.servers.list.current().len() > 1 {
             self.turn.fetch_max(stream.turn + 1, Relaxed);
         }
     }
 
     /// Moves the watches too.
     pub fn abandon(&self, stream: &Stream) {
-        if self.servers() > 1 {
+        if self.servers.list.current().len() > 1 {
             self.leave(stream);
             self.silent.send_modify(|silent| *silent = Some(stream.turn).max(*silent));
         }
     }
 
     fn patience(&self) -> Patience {
-        if self.servers() > 1 { WITH_ALTERNATIVES } else { ALONE }
+        if self.servers() > 1 || self.servers.is_followed { WITH_ALTERNATIVES } else { ALONE }
     }
 
     async fn connect(&self, server: &Server, turn: usize) -> Result<Stream, Failure> {

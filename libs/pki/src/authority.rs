@@ -2,12 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
+use rcgen::Error::RingUnspecified;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SerialNumber, SubjectPublicKeyInfo,
 };
+use ring::rand::{SystemRandom, generate};
 
-use crate::{Error, Pem};
+use crate::{Error, Identity, Pem};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// Certificates start this early, so that a machine whose clock lags accepts them at once.
@@ -48,19 +50,14 @@ fn new_key() -> Result<KeyPair, Error> {
 
 impl Authority {
     pub fn generate(name: &str) -> Result<Self, Error> {
-        let mut params = params(name, None, &[], 10 * YEAR)?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = new_key()?;
+        let (params, key) = (authority_params(name)?, new_key()?);
         let certificate = params.self_signed(&key).map_err(Error::Issue)?.pem();
         Ok(Self { issuer: Issuer::new(params, key), certificate })
     }
 
     /// One that [`Self::certificate_pem`] and [`Self::key_pem`] have saved.
     pub fn load(certificate: &Pem, key: &Pem) -> Result<Self, Error> {
-        let text = |pem: &Pem| String::from_utf8(pem.read()?).map_err(|error| pem.invalid(error));
-        let pair = KeyPair::from_pem(&text(key)?).map_err(|error| key.invalid(error))?;
-        let own = text(certificate)?;
+        let (own, pair) = (String::from_utf8_lossy(&certificate.read()?).into_owned(), read_key(key)?);
         let issuer = Issuer::from_ca_cert_pem(&own, pair).map_err(|error| certificate.invalid(error))?;
         Ok(Self { issuer, certificate: own })
     }
@@ -75,14 +72,47 @@ impl Authority {
 
     /// Makes a key and certifies it.
     pub fn issue(&self, subject: &Subject) -> Result<Issued, Error> {
+        let key = new_key()?;
+        Ok(Issued { certificate: self.certify(subject, &key.subject_public_key_info())?, key: key.serialize_pem() })
+    }
+
+    /// Certifies a key that somebody else holds. `public_key` is a SubjectPublicKeyInfo in DER.
+    pub fn certify(&self, subject: &Subject, public_key: &[u8]) -> Result<String, Error> {
         let mut params = params(&subject.name, subject.group.as_deref(), &subject.hosts, subject.lifetime)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.extended_key_usages = subject.purposes.clone();
         params.use_authority_key_identifier_extension = true;
-        let key = new_key()?;
-        let certificate = params.signed_by(&key, &self.issuer).map_err(Error::Issue)?.pem();
-        Ok(Issued { certificate, key: key.serialize_pem() })
+        // rcgen would derive it from the key, which may get several certificates.
+        let serial: [u8; 16] = generate(&SystemRandom::new()).or(Err(Error::Issue(RingUnspecified)))?.expose();
+        params.serial_number = Some(SerialNumber::from_slice(&serial));
+        let key = SubjectPublicKeyInfo::from_der(public_key).map_err(Error::Issue)?;
+        Ok(params.signed_by(&key, &self.issuer).map_err(Error::Issue)?.pem())
     }
+
+    /// An intermediate certificate. With it in a chain, those who know only this authority believe its successor too.
+    pub fn vouch_for(&self, successor: &Self) -> Result<String, Error> {
+        let mut params = authority_params(&Identity::claimed_in(&Pem::text(&successor.certificate))?.name)?;
+        params.use_authority_key_identifier_extension = true;
+        Ok(params.signed_by(successor.issuer.key(), &self.issuer).map_err(Error::Issue)?.pem())
+    }
+}
+
+/// A request in PEM for a certificate of `key`.
+pub fn signing_request(key: &Pem, name: &str) -> Result<String, Error> {
+    let (mut params, key) = (CertificateParams::default(), read_key(key)?);
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.serialize_request(&key).and_then(|request| request.pem()).map_err(Error::Issue)
+}
+
+fn read_key(key: &Pem) -> Result<KeyPair, Error> {
+    KeyPair::from_pem(&String::from_utf8_lossy(&key.read()?)).map_err(|error| key.invalid(error))
+}
+
+fn authority_params(name: &str) -> Result<CertificateParams, Error> {
+    let mut params = params(name, None, &[], 10 * YEAR)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params)
 }
 
 fn params(name: &str, group: Option<&str>, hosts: &[String], lifetime: Duration) -> Result<CertificateParams, Error> {

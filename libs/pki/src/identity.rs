@@ -39,8 +39,13 @@ impl Identity {
             name: parsed.subject().iter_common_name().last().map(text).transpose()?.unwrap_or_default(),
             groups: parsed.subject().iter_organization().map(text).collect::<Result<_, _>>()?,
             expires: SystemTime::UNIX_EPOCH + Duration::from_secs(not_after),
-            fingerprint: hex::encode(digest(&SHA256, certificate)),
-            key_digest: hex::encode(digest(&SHA256, parsed.public_key().raw)),
+            fingerprint: sha256(certificate),
+            key_digest: sha256(parsed.public_key().raw),
         })
     }
+}
+
+/// In hex.
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(digest(&SHA256, bytes))
 }

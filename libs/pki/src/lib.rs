@@ -21,11 +21,11 @@ use std::sync::{Arc, LazyLock};
 
 use rustls::crypto::CryptoProvider;
 
-pub use authority::{Authority, Issued, Subject, generate_key};
+pub use authority::{Authority, Issued, Subject, generate_key, signing_request};
 pub use client::{Protocol, client_config, public_client_config, unverified_client_config};
-pub use identity::Identity;
-pub use pem::{KeyPair, Pem};
-pub use reload::Reloading;
+pub use identity::{Identity, sha256};
+pub use pem::{KeyPair, Pem, certificate_text};
+pub use reload::{Reloading, follow_list};
 pub use server::{ClientAuth, ClientAuthority, ServerTls};
 pub use signer::{Purposes, Signer, SigningRequest};
 

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
+use base64::prelude::*;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -28,6 +29,15 @@ pub struct KeyPair {
 impl Pem {
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::File(path.into())
+    }
+
+    pub fn text(text: &str) -> Self {
+        Self::Data(text.into())
+    }
+
+    /// Each of its certificates by itself, in PEM.
+    pub fn split(&self) -> Result<Vec<String>, Error> {
+        Ok(self.certificates()?.iter().map(|der| certificate_text(der)).collect())
     }
 
     pub fn read(&self) -> Result<Vec<u8>, Error> {
@@ -57,6 +67,13 @@ impl Pem {
         }
         Ok(roots)
     }
+}
+
+/// From DER to PEM.
+pub fn certificate_text(der: &[u8]) -> String {
+    let text = BASE64_STANDARD.encode(der);
+    let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }
 
 /// Names the origin only, because the text may be a key.

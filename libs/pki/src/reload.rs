@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -24,6 +25,11 @@ impl<T> Reloading<T> {
         Ok(Self { sources, load: Box::new(load), last })
     }
 
+    /// As of the last look at the files.
+    pub fn last(&self) -> Arc<T> {
+        self.last.load().1.clone()
+    }
+
     pub fn current(&self) -> Arc<T> {
         let (known, value) = &**self.last.load();
         let stamps = stamps(&self.sources);
@@ -39,6 +45,21 @@ impl<T> Reloading<T> {
     }
 }
 
+/// Follows a file that has an item on each line, such as the URLs of servers. A comment begins with `#`.
+pub fn follow_list<T: 'static>(
+    path: &Path,
+    item: impl Fn(&str) -> Result<T, String> + Send + Sync + 'static,
+) -> Result<Reloading<Vec<T>>, Error> {
+    let file = Pem::file(path);
+    Reloading::new(vec![file.clone()], move || {
+        let text = String::from_utf8_lossy(&file.read()?).into_owned();
+        let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()).zip(1..);
+        let read = |(line, number)| item(line).map_err(|why| file.invalid(format_args!("line {number}: {why}")));
+        let items: Vec<T> = lines.filter(|(line, _)| !line.is_empty()).map(read).collect::<Result<_, _>>()?;
+        if items.is_empty() { Err(file.invalid("it lists nothing")) } else { Ok(items) }
+    })
+}
+
 fn stamps(sources: &[Pem]) -> Vec<Stamp> {
     let stamp = |source: &Pem| match source {
         Pem::File(path) => path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())),
@@ -50,5 +71,26 @@ fn stamps(sources: &[Pem]) -> Vec<Stamp> {
 impl<T> fmt::Debug for Reloading<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.sources.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_follows_its_file_but_not_into_a_fault() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let follow = |text: &str| {
+            std::fs::write(&file, text).unwrap();
+            follow_list(file.path(), |line| line.parse::<u8>().map_err(|error| error.to_string()))
+        };
+        let list = follow("\u{feff}1 # one\r\n\r\n2\r\n").unwrap();
+        assert_eq!(*list.current(), [1, 2]);
+        assert!(follow("1\nx\n").unwrap_err().to_string().contains("line 2"));
+        assert!(follow("# none\n").is_err());
+        assert_eq!(*list.current(), [1, 2]);
+        follow("3").unwrap();
+        assert_eq!(*list.current(), [3]);
     }
 }

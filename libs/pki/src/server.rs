@@ -77,6 +77,13 @@ impl ServerTls {
     pub fn identify(&self, chain: &[CertificateDer<'_>]) -> Result<Identity, rustls::Error> {
         self.clients.authority.identify(chain)
     }
+
+    /// Gives a function that says whether the clients' authorities have changed since it was last asked.
+    pub fn follow_authorities(&self) -> impl FnMut() -> bool + Send {
+        let authorities = &self.clients.authority.0;
+        let mut known = authorities.current();
+        move || !Arc::ptr_eq(&std::mem::replace(&mut known, authorities.current()), &known)
+    }
 }
 
 impl ResolvesServerCert for Reloading<CertifiedKey> {

@@ -5,7 +5,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use base64::prelude::*;
 use ring::rand::{SystemRandom, generate};
 use rustls::SignatureScheme;
 use rustls::sign::CertifiedKey;
@@ -14,7 +13,8 @@ use yasna::models::{GeneralizedTime, ObjectIdentifier, UTCTime};
 use yasna::{DERWriter, Tag, construct_der};
 
 use crate::authority::CLOCK_SKEW;
-use crate::{Error, KeyPair, Reloading};
+use crate::identity::sha256;
+use crate::{Error, KeyPair, Reloading, certificate_text};
 
 const KEY_USAGE: &[u64] = &[2, 5, 29, 15];
 const ALTERNATIVE_NAMES: &[u64] = &[2, 5, 29, 17];
@@ -52,6 +52,16 @@ pub struct Purposes {
 }
 
 impl SigningRequest {
+    /// A SubjectPublicKeyInfo in DER.
+    pub fn public_key(&self) -> &[u8] {
+        &self.public_key
+    }
+
+    /// As in an [`Identity`](crate::Identity).
+    pub fn key_digest(&self) -> String {
+        sha256(&self.public_key)
+    }
+
     pub fn from_pem(text: &[u8]) -> Result<Self, Error> {
         let damaged = || Error::Request("cannot be read");
         let block = Pem::iter_from_buffer(text).next().and_then(Result::ok).ok_or_else(damaged)?;
@@ -121,10 +131,9 @@ impl Signer {
         });
         let signature = key.sign(&content)?;
         let signature = construct_der(|writer| writer.write_bitvec_bytes(&signature, 8 * signature.len()));
-        let text = BASE64_STANDARD
-            .encode(sequence(|next| [&content, &algorithm, &signature].into_iter().for_each(|part| next(part))));
-        let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-        Ok(format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n")))
+        Ok(certificate_text(&sequence(|next| {
+            [&content, &algorithm, &signature].into_iter().for_each(|part| next(part))
+        })))
     }
 }
 

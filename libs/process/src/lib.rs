@@ -30,7 +30,9 @@
 
 mod activity;
 mod connector;
+mod kept;
 mod listener;
+mod mark;
 mod peer;
 mod process;
 mod routes;
@@ -40,10 +42,13 @@ mod upgrade;
 mod usage;
 
 pub use connector::Connector;
+pub use kept::KeptSpan;
 pub use listener::{Listener, ServingArgs};
+pub use mark::Mark;
 pub use peer::{Credential, Peer};
 pub use process::{Process, run};
-pub use telemetry::{LogFormat, TelemetryArgs};
+pub use routes::for_observers;
+pub use telemetry::{LogFormat, TelemetryArgs, collector_url};
 pub use tokio_util::sync::CancellationToken;
 pub use trace::with_trace;
 pub use upgrade::join_if_upgraded;

@@ -13,8 +13,8 @@ use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use keelson_pki::{ClientAuth, KeyPair, Pem, Protocol, ServerTls};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{interval, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -39,6 +39,10 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 const QUIET_LIMIT: Duration = Duration::from_secs(30);
 /// How long requests may go on after shutdown. Watches never end by themselves.
 const DRAIN_LIMIT: Duration = Duration::from_secs(2);
+/// How often the clients' authorities are looked at, to end the connections of one that is believed no more.
+const AUTHORITIES_PERIOD: Duration = Duration::from_secs(5);
+/// A connection is closed this long before its certificate expires, so that its client shows the renewed one in time.
+const EXPIRY_NOTICE: Duration = Duration::from_secs(30);
 /// Accepting fails while the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -99,13 +103,19 @@ impl Listener {
         tracing::info!(%address, "listening");
         let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
-        let next = async || (room.clone().acquire_owned().await, socket.accept().await);
+        let (authorities, mut have_changed) = (watch::Sender::new(()), tls.follow_authorities());
+        let mut looks = interval(AUTHORITIES_PERIOD);
+        let mut next = async || loop {
+            tokio::select! {
+                accepted = async { (room.clone().acquire_owned().await, socket.accept().await) } => break accepted,
+                _ = looks.tick() => authorities.send_if_modified(|()| have_changed()),
+            };
+        };
+        let gate = Gate { tls: tls.clone(), strangers, authorities: authorities.subscribe() };
         while let Some((permit, accepted)) = shutdown.run_until_cancelled(next()).await {
             match accepted {
                 Ok((stream, client)) => {
-                    let (tls, strangers) = (tls.clone(), strangers.clone());
-                    let connection =
-                        serve_connection(stream, client, tls, strangers, service.clone(), shutdown.clone());
+                    let connection = serve_connection(stream, client, gate.clone(), service.clone(), shutdown.clone());
                     connections.spawn(async move {
                         if let Err(error) = connection.await {
                             tracing::debug!(%client, %error, "connection failed");
@@ -125,11 +135,29 @@ impl Listener {
     }
 }
 
+/// What decides who may connect, and stay.
+#[derive(Clone)]
+struct Gate {
+    tls: ServerTls,
+    strangers: Arc<Semaphore>,
+    authorities: watch::Receiver<()>,
+}
+
+impl Gate {
+    /// Returns when a verified certificate is about to expire, or its authority is believed no more.
+    async fn lapse(&self, peer: &Peer, expires: SystemTime) {
+        let (mut authorities, left) = (self.authorities.clone(), expires.duration_since(SystemTime::now()));
+        let left = left.unwrap_or_default();
+        authorities.mark_unchanged();
+        let disowned = async { while authorities.changed().await.is_ok() && self.tls.identify(&peer.chain).is_ok() {} };
+        _ = timeout(left.checked_sub(EXPIRY_NOTICE).unwrap_or(left), disowned).await;
+    }
+}
+
 async fn serve_connection<S, B>(
     stream: TcpStream,
     address: SocketAddr,
-    tls: ServerTls,
-    strangers: Arc<Semaphore>,
+    gate: Gate,
     service: S,
     shutdown: CancellationToken,
 ) -> Result<(), BoxError>
@@ -139,12 +167,12 @@ where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
     stream.set_nodelay(true)?;
-    let handshake = timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(tls.config()).accept(stream));
+    let handshake = timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(gate.tls.config()).accept(stream));
     let Some(stream) = shutdown.run_until_cancelled(handshake).await else { return Ok(()) };
     let stream = stream??;
 
     let session = stream.get_ref().1;
-    let credential = match session.peer_certificates().map(|chain| tls.identify(chain)) {
+    let credential = match session.peer_certificates().map(|chain| gate.tls.identify(chain)) {
         None => Credential::Absent,
         Some(Ok(identity)) => Credential::Verified(Arc::new(identity)),
         Some(Err(error)) => {
@@ -153,15 +181,15 @@ where
         }
     };
     let peer = Peer { address, credential, chain: session.peer_certificates().unwrap_or_default().into() };
-    let stranger = peer.identity().is_none().then(|| strangers.try_acquire()).transpose()?;
+    let stranger = peer.identity().is_none().then(|| gate.strangers.try_acquire()).transpose()?;
     let activity = Activity::default();
     let end = async {
-        match stranger {
-            Some(_) => _ = shutdown.run_until_cancelled(activity.ceased(IDLE_LIMIT)).await,
-            None => shutdown.cancelled().await,
-        }
+        match peer.identity() {
+            Some(identity) => shutdown.run_until_cancelled(gate.lapse(&peer, identity.expires)).await,
+            None => shutdown.run_until_cancelled(activity.ceased(IDLE_LIMIT)).await,
+        };
     };
-    let activity = activity.clone();
+    let (activity, peer) = (activity.clone(), peer.clone());
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.as_of(SystemTime::now()));
         let (caller, busy) = (trace::caller(request.headers()), activity.begin());
@@ -173,6 +201,8 @@ where
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .max_concurrent_streams(MAX_STREAMS)
+            // A busy program gives up many requests at once. From a stranger, that is an attack.
+            .max_pending_accept_reset_streams(stranger.is_none().then_some(MAX_STREAMS as usize))
             .max_header_list_size(MAX_HEADER_BYTES)
             .keep_alive_interval(QUIET_LIMIT)
             .keep_alive_timeout(QUIET_LIMIT)

@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::TelemetryArgs;
+use crate::kept::Kept;
 use crate::usage::Usage;
 
 /// How long a program may take to wind down before it is ended with a failure.
@@ -24,6 +25,7 @@ pub struct Process {
     shutdown: CancellationToken,
     ready: Arc<AtomicBool>,
     registry: Arc<Mutex<Registry>>,
+    kept: Option<Kept>,
 }
 
 impl Process {
@@ -47,15 +49,25 @@ impl Process {
         metric
     }
 
+    /// Adds a metric under two names: its own, and the one that upstream's dashboards look for.
+    pub fn register_twice<M: Metric + Clone>(&self, [own, upstream]: [&str; 2], help: &str, metric: M) -> M {
+        self.register(upstream, help, self.register(own, help, metric))
+    }
+
+    /// The kept spans of a trace, as a JSON list of [`KeptSpan`](crate::KeptSpan). Nothing, unless tracing is on.
+    pub fn spans(&self, trace: &str) -> Option<String> {
+        self.kept.as_ref().map(|kept| kept.of(trace))
+    }
+
     /// Adds metrics that are computed when they are asked for.
     pub fn register_collector(&self, collector: impl Collector) {
         self.registry.lock().register_collector(Box::new(collector));
     }
 
-    /// All metrics, in the OpenMetrics text format.
+    /// All metrics, in Prometheus's text format.
     pub fn metrics(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry.lock())?;
+        prometheus_client::encoding::prometheus_text::encode(&mut text, &self.registry.lock())?;
         Ok(text)
     }
 }
@@ -83,7 +95,7 @@ fn try_run(
     abort_on_panic();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting {name}");
 
-    let process = Process::default();
+    let process = Process { kept: telemetry.kept(), ..Process::default() };
     process.register_collector(Usage::since_now());
     let outcome = runtime.block_on(async {
         tokio::select! {

@@ -35,6 +35,9 @@ impl Collector for Usage {
         if let Some(bytes) = read("/proc/self/status").as_deref().and_then(resident_bytes) {
             emit("process_resident_memory_bytes", "Memory in use.", &ConstGauge::new(bytes))?;
         }
+        if let Ok(open) = std::fs::read_dir("/proc/self/fd") {
+            emit("process_open_fds", "Open files and sockets.", &ConstGauge::new(open.count() as i64))?;
+        }
         Ok(())
     }
 }

@@ -51,9 +51,13 @@ impl Cgroups {
         self.folder("memory", &self.pods).join(file).exists()
     }
 
+    pub fn drive_with(&self, driver: Driver) {
+        self.driver.get_or_init(|| driver);
+    }
+
     /// Holds all pods together to what is not reserved for others.
     pub fn set_up(&self, driver: Driver, unreserved: &Resources) -> Result<()> {
-        self.driver.get_or_init(|| driver);
+        self.drive_with(driver);
         let memory_bytes = unreserved.get("memory").map(|memory| memory.value());
         self.apply(&self.pods, Limits { memory_bytes, ..Limits::weight_only(millicores(unreserved)) })?;
         self.apply(&self.class(Qos::BestEffort), Limits::weight_only(0))

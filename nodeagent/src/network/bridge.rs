@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::link::Link;
 use crate::folders;
 
-const FILE: &str = "10-keelson.conflist";
+pub const FILE: &str = "10-keelson.conflist";
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 
 pub async fn configure(folder: &Path, range: Ipv4Net, node: Ipv4Addr) -> Result<()> {

@@ -13,6 +13,7 @@ mod proxy;
 mod routes;
 
 use std::fs;
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -77,6 +78,20 @@ pub async fn maintain(agent: &Agent) {
         }
     };
     tokio::join!(routes, services, balancers, names, policy::maintain(agent), maintain_own_range(agent));
+}
+
+/// Removes the rules, routes and links of every part.
+pub async fn withdraw(cni_folder: &Path) -> Result<()> {
+    crate::folders::remove(&cni_folder.join(bridge::FILE))?;
+    proxy::withdraw().await;
+    tokio::try_join!(async { masquerade::table().write().await }, async { policy::table().write().await })?;
+    tool("ip", &["route", "flush", "table", "all", "proto", PROTOCOL], "").await?;
+    for link in ["cni0", routes::TUNNEL] {
+        if nix::net::if_::if_nametoindex(link).is_ok() {
+            tool("ip", &["link", "delete", link], "").await?;
+        }
+    }
+    Ok(())
 }
 
 fn follow_nodes(agent: &Agent) -> Cache<Node> {

@@ -16,7 +16,7 @@ use super::{Changed, PROTOCOL, REPAIR_PERIOD, complain, pod_range, tool};
 use crate::agent::Agent;
 
 pub const REASON: &str = "FailedToCreateRoute";
-const TUNNEL: &str = "keelson-vxlan";
+pub const TUNNEL: &str = "keelson-vxlan";
 const TUNNEL_SETTINGS: &str = "id 107 dstport 8472 nolearning";
 /// What VXLAN adds to a packet. A pod that sends a larger one is told so by its own node.
 const TUNNEL_OVERHEAD: u64 = 50;

@@ -13,6 +13,7 @@ use keelson_client::Key;
 use keelson_proto_cri as cri;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug_span};
 
 use super::handler::Target;
 use super::notices::container_reference;
@@ -52,14 +53,15 @@ impl Executor {
         let runtime = &self.agent.runtime;
         let (reason, outcome) = match action {
             Action::Start { name, attempt, streak, .. } => {
-                let outcome = self.start(&name, attempt, streak).await;
+                let outcome = self.start(&name, attempt, streak).instrument(debug_span!("start container", name)).await;
                 return outcome
                     .inspect_err(|problem| self.warn(&name, "Failed", format!("Error: {}", problem.message)));
             }
             Action::Interrupt { .. } => return Ok(()),
-            Action::StartSandbox { attempt, limits } => {
-                ("FailedCreatePodSandBox", self.start_sandbox(attempt, limits).await)
-            }
+            Action::StartSandbox { attempt, limits } => (
+                "FailedCreatePodSandBox",
+                self.start_sandbox(attempt, limits).instrument(debug_span!("start sandbox")).await,
+            ),
             Action::ResizePod { to } => ("ResizeError", self.resize_pod(to).await),
             Action::Resize { name, id, to } => ("ResizeError", self.resize(&name, &id, to).await),
             Action::StopSandbox { id } => ("FailedKillPod", runtime.stop_sandbox(&id).await),

@@ -14,13 +14,24 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn register(process: &Process) -> Self {
-        let counter = |name, help| process.register(name, help, Counter::default());
         Self {
-            workers: process.register("keelson_node_pods", "Pods that have anything on the node", Gauge::default()),
-            containers_started: counter("keelson_node_containers_started", "Containers started"),
-            failed_actions: counter("keelson_node_failed_actions", "Actions on pods that failed"),
-            pod_start_seconds: process.register(
-                "keelson_node_pod_start_seconds",
+            workers: process.register_twice(
+                ["keelson_node_pods", "kubelet_running_pods"],
+                "Pods that have anything on the node",
+                Gauge::default(),
+            ),
+            containers_started: process.register_twice(
+                ["keelson_node_containers_started", "kubelet_started_containers"],
+                "Containers started",
+                Counter::default(),
+            ),
+            failed_actions: process.register(
+                "keelson_node_failed_actions",
+                "Actions on pods that failed",
+                Counter::default(),
+            ),
+            pod_start_seconds: process.register_twice(
+                ["keelson_node_pod_start_seconds", "kubelet_pod_start_duration_seconds"],
                 "From first seeing a pod to all its containers running",
                 Histogram::new(exponential_buckets(0.05, 2.0, 14)),
             ),

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use keelson_api::Resource;
 use keelson_api::core::{Pod, PodStatus};
 use keelson_client::Key;
+use keelson_process::Mark;
 use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::sleep;
@@ -118,6 +119,10 @@ impl Worker {
         while self.memory.stage != Stage::Erased {
             let span =
                 tracing::debug_span!("sync", namespace = self.pod.metadata.namespace, pod = self.pod.metadata.name);
+            // Once it runs, its last change has had its effect.
+            if self.status.phase != "Running" {
+                Mark::follow(&span, &self.pod.metadata.annotations);
+            }
             let wake_at = match self.step().instrument(span).await {
                 Ok(wake_at) => wake_at,
                 Err(error) => {

@@ -156,6 +156,15 @@ impl Runtime {
         ask(self.pods().remove_pod_sandbox(request)).await.map(drop)
     }
 
+    /// Every sandbox, with its containers and its network.
+    pub async fn remove_all(&self) -> Result<()> {
+        for sandbox in self.list(BTreeMap::new()).await?.0 {
+            self.stop_sandbox(&sandbox.id).await?;
+            self.remove_sandbox(&sandbox.id).await?;
+        }
+        Ok(())
+    }
+
     pub async fn create_container(&self, request: cri::CreateContainerRequest) -> Result<String> {
         Ok(ask(self.pods().create_container(request)).await?.container_id)
     }

@@ -1,8 +1,9 @@
 //! The pods that a file describes, under the API server's own defaults and validation.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use keelson_api::core::{Pod, Toleration};
 use keelson_api::meta::ObjectMeta;
+use keelson_api::yaml::Lines;
 use keelson_api::{Message, json, yaml};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
@@ -12,7 +13,9 @@ use crate::sources::Source;
 use crate::volume;
 
 pub fn read(text: &[u8], node: &str) -> Result<Vec<Pod>> {
-    yaml::documents(text)?.iter().map(|document| read_one(document, node)).collect()
+    let read =
+        |(index, document)| read_one(document, node).map_err(|error| anyhow!(Lines::nth(text, index).locate(error)));
+    yaml::documents(text)?.iter().enumerate().map(read).collect()
 }
 
 fn read_one(document: &Value, node: &str) -> Result<Pod> {

@@ -67,7 +67,9 @@ pub(crate) struct LeaderElection {
 impl Configuration {
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(&text).with_context(|| path.display().to_string())
+        Self::parse(&text)
+            .map_err(|error| anyhow::anyhow!(yaml::located(&text, error)))
+            .with_context(|| path.display().to_string())
     }
 
     pub fn parse(text: &[u8]) -> Result<Self> {

@@ -11,6 +11,7 @@ use futures::future::try_join_all;
 use keelson_api::core::{Node, Pod, PodCondition};
 use keelson_api::{Message, Resource, Time};
 use keelson_client::{Backoff, Client, Error, Key, Patch, Recorder, ResultExt, delete_exactly};
+use keelson_process::Mark;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Notify, oneshot};
@@ -111,18 +112,25 @@ impl Term {
             }
             let (decision, due) = {
                 let mut engine = self.engine.lock();
-                let decision = tracing::debug_span!("schedule").in_scope(|| engine.decide(Instant::now()));
+                let start = Instant::now();
+                let decision = engine.decide(start);
+                if decision.is_some() {
+                    self.scheduler.metrics.algorithm_seconds.observe(start.elapsed().as_secs_f64());
+                }
                 self.scheduler.metrics.set_pending(engine.pending());
                 (decision, engine.next_due())
             };
             match (decision, due) {
                 (Some(Decision::Place { pod, node }), _) => {
                     let span = tracing::debug_span!("bind", pod = pod.pod.metadata.name, node);
+                    Mark::follow(&span, &pod.pod.metadata.annotations);
                     self.verdicts.forget(&pod.pod);
                     tasks.spawn(self.clone().bind(pod, node).instrument(span));
                 }
                 (Some(Decision::Unschedulable { pod, diagnosis }), _) => {
-                    self.scheduler.metrics.unschedulable.inc();
+                    let span = tracing::debug_span!("unschedulable", pod = pod.pod.metadata.name, %diagnosis);
+                    Mark::follow(&span, &pod.pod.metadata.annotations);
+                    span.in_scope(|| self.scheduler.metrics.unschedulable.inc());
                     let nominated = diagnosis.nomination.as_ref().map(|it| it.node.clone()).unwrap_or_default();
                     self.explain(&pod.pod, "Unschedulable", diagnosis.to_string(), nominated);
                     if let Some(nomination) = diagnosis.nomination.filter(|it| !it.victims.is_empty()) {

@@ -34,6 +34,7 @@ pub struct Write {
 
 impl Member {
     /// Returns once a quorum has synced the command and this member has applied it.
+    #[tracing::instrument(name = "raft", level = "debug", skip_all)]
     pub async fn write(&self, kind: Kind) -> Result<TxnResponse, Status> {
         // The state would refuse it too, but only after it had taken room in the log.
         let is_full = self.state.progress().no_space || self.state.folder.room.is_short();

@@ -2,10 +2,9 @@
 
 use anyhow::{Result, ensure};
 use http::Method;
-use keelson_api::apiextensions::CustomResourceDefinition;
 use keelson_api::networking::IngressClass;
 use keelson_api::{Message, wire};
-use keelson_client::{Client, Key, Query, Request, ResultExt};
+use keelson_client::{Client, Query, Request};
 use serde_json::json;
 
 use crate::api::{GROUP, Kind, definitions};
@@ -14,15 +13,9 @@ use crate::plan::{CONTROLLER, DEFAULT_CLASS};
 const CLASS: &str = "keelson";
 
 pub async fn install(client: &Client) -> Result<()> {
-    let (api, mut established) = (client.api::<CustomResourceDefinition>(), true);
+    let mut established = true;
     for definition in definitions() {
-        match api.get(&Key::of(&definition)).await.optional()? {
-            Some(found) => {
-                established &=
-                    found.status.conditions.iter().any(|it| it.r#type == "Established" && it.status == "True")
-            }
-            None => established &= unless_it_exists(api.create(&definition).await).map(|()| false)?,
-        }
+        established &= client.define(&definition).await?;
     }
     ensure!(established, "a definition is not established yet");
 
@@ -31,7 +24,7 @@ pub async fn install(client: &Client) -> Result<()> {
         let has_default = classes.iter().any(|class| class.metadata.annotation(DEFAULT_CLASS) == Some("true"));
         let metadata = json!({"name": CLASS, "annotations": {DEFAULT_CLASS: (!has_default).to_string()}});
         let class = IngressClass::from_value(&json!({"metadata": metadata, "spec": {"controller": CONTROLLER}}))?;
-        unless_it_exists(client.api().create(&class).await)?;
+        client.api().ensure(&class).await?;
     }
     let class = json!({
         "apiVersion": format!("{GROUP}/v1"), "kind": Kind::GatewayClass.name(),
@@ -39,9 +32,9 @@ pub async fn install(client: &Client) -> Result<()> {
     });
     let request =
         Request::new(Method::POST, &format!("/apis/{GROUP}/v1/gatewayclasses")).body(wire::JSON, class.to_string());
-    unless_it_exists(client.send(&request).await)
-}
-
-fn unless_it_exists<T>(outcome: keelson_client::Result<T>) -> Result<()> {
-    outcome.map(drop).or_else(|error| if error.is_already_exists() { Ok(()) } else { Err(error.into()) })
+    client
+        .send(&request)
+        .await
+        .map(drop)
+        .or_else(|error| if error.is_already_exists() { Ok(()) } else { Err(error.into()) })
 }

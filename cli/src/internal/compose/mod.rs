@@ -9,9 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::internal::balancer;
+use crate::lab::Lab;
 use crate::lab::layout::{API_PORT, Host};
 use crate::lab::programs::Role;
-use crate::lab::{Lab, inspect};
+use crate::remote;
 use crate::system;
 
 /// Holds the lab's record, and one container's part of its `pki`.
@@ -72,7 +73,7 @@ fn probe(lab: &Lab, address: Option<SocketAddr>) -> Result<()> {
     let authority = if Some(address.port()) == Role::Store.port() { "store-ca" } else { "ca" };
     let connector = lab.connector(authority, None)?;
     system::runtime()?.block_on(async {
-        let answer = inspect::get(&connector, format!("https://{address}/readyz").parse()?);
+        let answer = remote::get(&connector, format!("https://{address}/readyz").parse()?);
         tokio::time::timeout(PROBE_LIMIT, answer).await.context("no answer")?.map(drop)
     })
 }

@@ -29,6 +29,9 @@ pub struct ClientFlags {
     /// API servers to use instead of the kubeconfig's; the first that answers is used until it fails
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
     pub api_servers: Vec<Server>,
+    /// The same, a URL on each line of a file that is followed as it changes
+    #[arg(long, value_name = "FILE", overrides_with = "api_servers")]
+    pub api_servers_file: Option<PathBuf>,
 }
 
 impl ClientFlags {
@@ -38,7 +41,10 @@ impl ClientFlags {
         if !self.api_servers.is_empty() {
             config.servers.clone_from(&self.api_servers);
         }
-        Client::new(config, program)
+        match &self.api_servers_file {
+            Some(file) => Client::following(file, config, program),
+            None => Client::new(config, program),
+        }
     }
 }
 

@@ -150,8 +150,12 @@ impl Peers {
     }
 }
 
+pub(super) fn table() -> Table<()> {
+    Table::new("inet", "keelson-policies", rules::FORWARD)
+}
+
 pub async fn maintain(agent: &Agent) {
-    let (shared, mut table) = (&agent.policies, Table::new("inet", "keelson-policies", rules::FORWARD));
+    let (shared, mut table) = (&agent.policies, table());
     if !is_ours(agent, NetworkPart::NetworkPolicy) {
         return table
             .write()

@@ -1,9 +1,12 @@
 //! YAML 1.1, as Kubernetes reads it and as people save it.
 
+mod lines;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
+pub use self::lines::{Lines, located};
 use crate::DecodeError;
 use crate::json::Document;
 
@@ -28,6 +31,11 @@ pub fn documents(text: &[u8]) -> Result<Vec<Value>, DecodeError> {
 /// The one document of a file, or `null` if it has none.
 pub fn document(text: &[u8]) -> Result<Value, DecodeError> {
     only(documents(text)?)
+}
+
+/// The one document of a file, if it has any. A fault names its line.
+pub fn typed<T: DeserializeOwned>(text: &[u8]) -> Result<Option<T>, DecodeError> {
+    only(read::<Option<T>>(text, DuplicateKeyPolicy::Error)?.into_iter().filter(Option::is_some).collect())
 }
 
 /// The one document of a request. A repeated key is reported, and the client chooses whether that is an error.

@@ -1,0 +1,104 @@
+//! Starting, restarting and removing a machine's services.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use keelson_api::Message;
+use keelson_api::core::Node;
+use keelson_client::Key;
+
+use super::charter::Charter;
+use super::report::Report;
+use super::units::{ALL, CONTAINERD_CONFIG, CONTAINERD_DATA, CONTAINERD_SOCKET, Unit, containerd_config};
+use super::{FOLDER, Machine, PATIENCE, RECORD, STORE_DATA, settings};
+use crate::commands::progress::awaited;
+use crate::lab::inspect::node_obstacle;
+use crate::lab::programs::Role;
+use crate::lab::{images, pause};
+use crate::system::systemd::{self, systemctl};
+use crate::system::{self, tools};
+
+/// A program that has ended this often will not come up.
+const MAX_RESTARTS: u32 = 3;
+const CONTAINERD: Unit = Unit::Of(Role::Containerd);
+const AGENT: Unit = Unit::Of(Role::NodeAgent);
+
+impl Machine {
+    /// Makes a unit run the installed program with today's flags, and waits until it is ready.
+    pub async fn bring_up(&self, unit: Unit, charter: &Charter) -> Result<()> {
+        let (name, command) = (unit.name(), self.command(unit, charter)?);
+        let mut is_current = systemd::unit_file(name).exists() && systemd::runs(name, &command)?;
+        if unit == CONTAINERD {
+            let config = containerd_config()?;
+            is_current &= std::fs::read_to_string(CONTAINERD_CONFIG).is_ok_and(|held| held == config);
+            system::update(CONTAINERD_CONFIG, config, 0o644)?;
+        }
+        system::update(systemd::unit_file(name), unit.text(&command), 0o644)?;
+        let work = async {
+            systemctl(&["enable", name])?;
+            if !is_current {
+                systemctl(&["restart", name])?;
+            }
+            if unit == CONTAINERD { import_pause() } else { self.await_ready(unit).await }
+        };
+        let outcome = awaited(&format!("{} {name}", if is_current { "Keeping" } else { "Starting" }), work).await;
+        outcome.map_err(|error| anyhow!("{name} is not ready: {error:#}\n{}", systemd::last_lines(name).trim_end()))
+    }
+
+    async fn await_ready(&self, unit: Unit) -> Result<()> {
+        let restarts = || systemd::number(unit.name(), "NRestarts");
+        let before = restarts()?;
+        let verdict = system::persist(PATIENCE, async || match self.ask(self.address, unit, "/readyz").await {
+            Err(_) if restarts()? >= before + MAX_RESTARTS => Ok(Err(anyhow!("it keeps ending"))),
+            answer => answer.map(|_| Ok(())),
+        });
+        verdict.await?
+    }
+
+    /// One unit at a time, so that the machine is never without more than one.
+    pub async fn bring_all_up(&self, charter: &Charter) -> Result<()> {
+        for unit in ALL {
+            match self.units().any(|own| own == unit) {
+                true => self.bring_up(unit, charter).await?,
+                false => systemd::remove(unit.name())?,
+            }
+        }
+        let (client, key) = (self.client()?, Key::cluster(&self.name));
+        let ready = system::persist(PATIENCE, async || {
+            let node: Node = client.api().get(&key).await?;
+            ensure!(Report::on(&node.metadata).is_some(), "keelson-keeper has not reported");
+            node_obstacle(&node.to_value()).map_or(Ok(()), |obstacle| Err(anyhow!("{obstacle}")))
+        });
+        awaited(&format!("Waiting for the Node {}", self.name), ready).await
+    }
+
+    /// Ends every pod and service, and deletes all but the user's settings, volumes and backups.
+    pub fn take_down(&self) -> Result<()> {
+        ALL.into_iter().rev().filter(|unit| *unit != CONTAINERD).try_for_each(|unit| systemd::remove(unit.name()))?;
+        if systemd::unit_file(CONTAINERD.name()).exists() {
+            systemctl(&["start", CONTAINERD.name()])?;
+            let command = self.command(AGENT, &Charter::saved()?)?;
+            let flags = Vec::from_iter(command[1..].iter().map(String::as_str).chain(["--clean-up"]));
+            system::retry(PATIENCE, || tools::run(&command[0], &flags)).context("cannot remove the pods")?;
+            systemd::remove(CONTAINERD.name())?;
+            systemctl(&["stop", "kubepods.slice"])?;
+        }
+        for data in [STORE_DATA, CONTAINERD_DATA, "/var/lib/keelson/node", "/run/keelson"] {
+            empty(data.as_ref(), &[])?;
+            // It may be a disk's mount point.
+            _ = std::fs::remove_dir(data);
+        }
+        empty(FOLDER.as_ref(), &[settings::FILE, RECORD])?;
+        system::remove(RECORD.as_ref())
+    }
+}
+
+fn empty(folder: &Path, kept: &[&str]) -> Result<()> {
+    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.filter(|path| kept.iter().all(|it| path != Path::new(it))).try_for_each(|path| system::remove(&path))
+}
+
+fn import_pause() -> Result<()> {
+    let flags = ["--address", CONTAINERD_SOCKET, "--namespace", images::NAMESPACE, "images", "import", "-"];
+    tools::run_with_input("ctr", &flags, &pause::archive()?[..]).map(drop)
+}
