@@ -11,6 +11,7 @@
 //! - Whoever starts or ends a lab's processes holds its lock, the supervisor too.
 //! - A fault is in the ledger before it takes effect, and leaves it only once it is healed.
 
+mod bench;
 mod chaos;
 mod commands;
 mod fault;
@@ -66,6 +67,8 @@ enum Verb {
     Fault(commands::fault::Args),
     /// Run a workload under a schedule of faults, and judge the outcome
     Chaos(commands::chaos::Args),
+    /// Fill a lab without nodes with simulated ones and their pods, and say what that costs
+    Bench(commands::bench::Args),
     /// Manage the nodes' images
     #[command(subcommand)]
     Image(image::Verb),
@@ -105,6 +108,7 @@ fn main() -> ExitCode {
         Verb::Certificate(args) => certificate::run(args),
         Verb::Fault(args) => commands::fault::run(args),
         Verb::Chaos(args) => commands::chaos::run(args),
+        Verb::Bench(args) => commands::bench::run(args),
         Verb::Stop(choice) => power::stop(&choice),
         Verb::Start(choice) => power::start(&choice),
         Verb::Pids(choice) => pids::run(&choice),

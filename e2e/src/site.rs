@@ -40,7 +40,8 @@ impl Site {
         let home = TempDir::with_prefix_in("keelson-e2e-", "/var/tmp").unwrap();
         let site = Self { name: home.path().file_name().unwrap().display().to_string(), home };
         shell(&format!("ip netns add {}", site.name));
-        let link = "ip link add hub type bridge; ip address add 192.0.2.1/24 dev hub; ip link set hub up; ip link set lo up";
+        let link =
+            "ip link add hub type bridge; ip address add 192.0.2.1/24 dev hub; ip link set hub up; ip link set lo up";
         site.command(&["sh", "-ec", link]).succeeds();
         script("release").arg("--from").arg(program("keelson").parent().unwrap()).arg(site.shared()).succeeds();
         script("web-image").args([IMAGE, "v1"]).arg(site.shared().join("image.tar")).succeeds();

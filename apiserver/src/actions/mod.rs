@@ -4,6 +4,7 @@ mod agent;
 mod binding;
 mod eviction;
 mod health;
+mod links;
 mod proxy;
 mod review;
 mod token;

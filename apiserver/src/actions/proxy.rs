@@ -3,12 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 
 use axum::extract::Request;
-use axum::response::Response;
-use http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use http::header::{ACCEPT_ENCODING, LOCATION, UPGRADE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use keelson_api::IntOrString;
 use keelson_api::core::{Node, Pod, Service};
 
 use super::fetch;
+use super::links::Mount;
 use crate::http::Call;
 use crate::outgoing::{Peer, Trust, agent_address, host_and_port, relay, service_address};
 use crate::status::{Error, Result};
@@ -54,10 +56,21 @@ pub async fn forward(call: &Call, request: Request) -> Result<Response> {
     }
     // What follows `proxy`, as it was spelled.
     let steps = if call.access.namespace.is_empty() { 6 } else { 8 };
-    let rest = request.uri().path().splitn(steps + 1, '/').nth(steps).unwrap_or_default();
-    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-    let url = format!("{scheme}://{address}/{rest}{query}");
-    relay(call, request, &Peer::at_url(trust), &url, HeaderMap::new()).await.map_err(|why| unavailable(&why))
+    let (path, query) =
+        (request.uri().path(), request.uri().query().map(|query| format!("?{query}")).unwrap_or_default());
+    let rest = path.splitn(steps + 1, '/').nth(steps);
+    // A page's relative links need the slash.
+    if rest.is_none() && matches!(*request.method(), Method::GET | Method::HEAD) && !call.headers.contains_key(UPGRADE)
+    {
+        return Ok((StatusCode::MOVED_PERMANENTLY, [(LOCATION, format!("{path}/{query}"))]).into_response());
+    }
+    // It may go into a page: each part of it has been found to be a name or a number.
+    let prefix = Vec::from_iter(path.split('/').take(steps)).join("/");
+    let origin = format!("{scheme}://{address}");
+    let url = format!("{origin}/{}{query}", rest.unwrap_or_default());
+    let plain = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static("identity"))]);
+    let answer = relay(call, request, &Peer::at_url(trust), &url, plain).await.map_err(|why| unavailable(&why))?;
+    Mount { origin: &origin, prefix: &prefix }.adjust(answer).await.map_err(|why| unavailable(&why))
 }
 
 fn split(id: &str) -> Option<(&str, &str, &str)> {

@@ -7,6 +7,7 @@ mod limit;
 mod observe;
 mod paths;
 mod query;
+mod websocket;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -126,6 +127,7 @@ async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
         Route::Remote(remote) => remote.relay(&call, Request::from_parts(parts, body)).await.into_response(),
         Route::Local(api, index, verb) => {
             let endpoint = &api.endpoints[*index];
+            let upgrade = parts.extensions.get().cloned();
             let answer = match &endpoint.handler {
                 Handler::Relay(relay) => match admission::admit_connection(&mut call, endpoint.body.0).await {
                     Ok(()) => relay(&call, Request::from_parts(parts, body)).await,
@@ -134,6 +136,7 @@ async fn handle(server: Arc<Server>, request: Request) -> Result<Response> {
                 Handler::Objects(objects) => rest::serve(&call, objects).await,
                 Handler::Action(action) => action(&call).await,
             };
+            let answer = answer.map(|answer| websocket::carry(&call.access, &call.headers, upgrade, answer));
             (axum::Extension(endpoint.served(verb)), answer).into_response()
         }
     };

@@ -14,7 +14,7 @@ use crate::cache::{Entry, Filter, Shelf, Span};
 use crate::http::Query;
 use crate::server::Server;
 use crate::status::{Error, Result};
-use crate::storage::bytes;
+use crate::storage::{ROOT, bytes};
 
 const STORE_PAGE: i64 = 1000;
 
@@ -118,6 +118,9 @@ pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)>
         Moment::Now => server.cache.catch_up(&server.store).await?,
         Moment::NotBefore(revision) | Moment::Exactly(revision) => server.cache.reach(revision).await?,
     }
+    if let Moment::Exactly(revision) = moment {
+        check_kept(server, revision).await.map_err(|error| explain(error, &start))?;
+    }
     let folder = shelf.span(request.namespace);
     let span = Span { start: format!("{}{start}", folder.start), end: folder.end };
     let (revision, cached) = {
@@ -148,6 +151,12 @@ pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)>
         metadata.remaining_item_count = (filter.is_empty() && late.is_empty()).then_some(page.remaining);
     }
     Ok((metadata, page.entries))
+}
+
+/// A revision ends when the store compacts it, also for a kind so quiet that the cache could still serve it.
+async fn check_kept(server: &Server, revision: i64) -> Result<()> {
+    let probe = RangeRequest { key: bytes(ROOT), revision, count_only: true, serializable: true, ..Default::default() };
+    server.store.range(probe).await.err().filter(|error| error.code() == 410).map_or(Ok(()), Err)
 }
 
 async fn from_store(

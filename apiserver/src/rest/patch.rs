@@ -1,7 +1,7 @@
 //! The four kinds of patch.
 
 use keelson_api::json::Document;
-use keelson_api::yaml;
+use keelson_api::yaml::{self, Lines};
 use keelson_kinds::Kind;
 use keelson_merge::{OperationError, Operations, PatchError, Shape, strategic_merge};
 use serde_json::Value;
@@ -55,6 +55,13 @@ impl Patch {
             _ => serde_json::from_slice(&call.body)
                 .map_err(|error| Error::bad_request(format!("error decoding patch: {error}")))?,
         };
+        if let Some(repeat) =
+            faults.first().filter(|_| media_type == APPLY && call.query.text("fieldValidation") == "Strict")
+        {
+            let (line, key) = (Lines::nth(&call.body, 0).line_for(repeat), repeat.rsplit(['.', '"']).nth(1));
+            let place = format!("line {}: key {:?} already set in map", line.unwrap_or(1), key.unwrap_or_default());
+            return Err(Error::bad_request(format!("strict decoding error: {}; {place}", faults.join(", "))));
+        }
         call.trail.note_request(|| value.to_string().into());
         let patch = match media_type {
             JSON => Self::Edit(Edits::Json(value.try_into()?)),

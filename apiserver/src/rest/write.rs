@@ -201,7 +201,11 @@ impl Write<'_> {
         prune(objects, &mut *object, &mut report).map_err(|error| invalid(&error))?;
         // Nobody could own an unknown field, so an apply refuses one however lax the client is.
         if applies && !report.faults.is_empty() {
-            return Err(untyped(&report.faults.join(", ")));
+            let undeclared = |fault: &String| match fault.strip_prefix("unknown field ") {
+                Some(path) => format!(".{}: field not declared in schema", path.trim_matches('"')),
+                None => fault.clone(),
+            };
+            return Err(untyped(&Vec::from_iter(report.faults.iter().map(undeclared)).join(", ")));
         }
         let judged = self.request.call.judge(report, objects.kind.resource());
         judged.map_err(|error| if applies { error } else { invalid(&error) })?;

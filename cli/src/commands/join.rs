@@ -52,7 +52,11 @@ pub async fn run(args: Args) -> Result<()> {
     let mut machine = args.identity.machine(args.control_plane, &server)?;
     step("Checking this machine", || machine.check())?;
     let charter = match own_charter(&machine).await {
-        Some(charter) => machine.follow(Some(charter), None).await?.0,
+        Some(charter) => {
+            // A cluster that was restored may have older keys than this machine last saw.
+            charter.save()?;
+            machine.follow(None, None).await?.0
+        }
         None => awaited(&format!("Getting certificates from {server}"), enrol(&args, &server, &mut machine)).await?,
     };
     machine.save()?;

@@ -1,5 +1,6 @@
 //! A file for each verb.
 
+pub mod bench;
 pub mod certificate;
 pub mod chaos;
 pub mod cluster;

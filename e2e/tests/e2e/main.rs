@@ -11,6 +11,7 @@ mod fence;
 mod gitops;
 mod lifecycle;
 mod lost_nodes;
+mod manual;
 mod network;
 mod node;
 mod operator;

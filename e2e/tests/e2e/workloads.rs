@@ -74,6 +74,40 @@ fn kubectl_runs_a_command_in_a_pod_and_fetches_its_page() {
     eventually(|| lab.kubectl(&["run", "web", "--image", IMAGE]).attempt());
     let page = || lab.kubectl(&["get", "--raw", "/api/v1/namespaces/default/pods/web:8080/proxy/"]).attempt();
     eventually_is("v1", page);
+    let curl = |path: &str, flags: &[&str]| {
+        let [authority, certificate, key] =
+            ["ca.crt", "admin.crt", "admin.key"].map(|file| lab.folder().join("pki").join(file));
+        let mut curl = lab.exec(&[
+            "curl",
+            "-si",
+            "--http1.1",
+            &format!("https://10.200.0.1:6443/api/v1/namespaces/default/{path}"),
+        ]);
+        let output = curl
+            .args(flags)
+            .arg("--cacert")
+            .arg(authority)
+            .arg("--cert")
+            .arg(certificate)
+            .arg("--key")
+            .arg(key)
+            .output();
+        String::from_utf8_lossy(&output.unwrap().stdout).into_owned()
+    };
+    lab.kubectl(&["exec", "web", "--", "sh", "-c", "echo '<a href=\"/b\">' >/www/a.html; echo logged >/proc/1/fd/1"])
+        .succeeds();
+    assert!(
+        curl("pods/web:8080/proxy/a.html", &[])
+            .contains(r#"<a href="/api/v1/namespaces/default/pods/web:8080/proxy/b">"#)
+    );
+    assert!(curl("pods/web:8080/proxy?a", &[]).contains("location: /api/v1/namespaces/default/pods/web:8080/proxy/?a"));
+    let socket = ["-HConnection: Upgrade", "-HUpgrade: websocket", "-HSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ=="];
+    for (path, message) in [("pods/web/log", "\u{7}logged\n"), ("pods?watch=1&timeoutSeconds=1", r#"{"type":"ADDED""#)]
+    {
+        eventually(|| {
+            Some(curl(path, &socket)).filter(|it| it.starts_with("HTTP/1.1 101") && it.contains(message)).ok_or(path)
+        });
+    }
     let command = ["exec", "-i", "web", "--", "sh", "-c", "cat >&2; exit 3"];
     lab.kubectl(&command).input("said").fails_with("saidcommand terminated with exit code 3");
 }

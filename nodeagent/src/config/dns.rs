@@ -98,7 +98,8 @@ pub fn hostname(pod: &Pod, domain: &str) -> Result<String> {
 
 /// `node` is the node's own file, which a pod on the node's network starts from.
 pub fn hosts_file(pod: &Pod, domain: &str, addresses: &[String], node: &str) -> String {
-    let mut text = String::from("# Kubernetes-managed hosts file.\n");
+    let mut text =
+        format!("# Kubernetes-managed hosts file{}.\n", if pod.spec.host_network { " (host network)" } else { "" });
     if pod.spec.host_network {
         text += node.trim_end();
         text += "\n";

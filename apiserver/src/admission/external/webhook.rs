@@ -91,9 +91,7 @@ impl Hook {
             Err(why) if !self.fails_open => return Err(question.subject().forbidden(why)),
             _ => return Ok(None),
         }
-        let answer =
-            tokio::time::timeout(Duration::from_secs(self.seconds), self.ask(attempt.server, &shown, may_patch)).await;
-        let answer = match answer.with_context(|| format!("no answer within {}s", self.seconds)).flatten() {
+        let answer = match self.ask(attempt.server, &shown, may_patch).await {
             Ok(answer) => answer,
             Err(error) if self.fails_open => {
                 tracing::warn!(webhook = name, "passed over, as it failed: {error:#}");
@@ -121,11 +119,22 @@ impl Hook {
         };
         let mut review = json!({"apiVersion": self.api_version, "kind": "AdmissionReview", "request": shown.request});
         (review["request"]["object"], review["request"]["oldObject"]) = (shown.object.clone(), shown.old.clone());
-        let request = Request::post(format!("{url}?timeout={}s", self.seconds)).header(CONTENT_TYPE, wire::JSON);
+        let url = format!("{url}?timeout={}s", self.seconds);
+        let request = Request::post(&url).header(CONTENT_TYPE, wire::JSON);
         let request = request.header(ACCEPT, wire::JSON).body(review.to_string().into())?;
 
-        let (body, mut answer) =
-            (server.outgoing.fetch(&peer, request, MAX_ANSWER_BYTES).await?, AdmissionReview::default());
+        let fetched = tokio::time::timeout(
+            Duration::from_secs(self.seconds),
+            server.outgoing.fetch(&peer, request, MAX_ANSWER_BYTES),
+        );
+        // Clients know a slow webhook by these words.
+        let body = fetched
+            .await
+            .ok()
+            .context("context deadline exceeded")
+            .flatten()
+            .with_context(|| format!("Post {url:?}"))?;
+        let mut answer = AdmissionReview::default();
         let report = json::decode(&body, &mut answer).ok().context("its answer is no AdmissionReview")?;
         let response = *answer.response.context("its answer has no response")?;
         // The older version is lax about these.

@@ -75,3 +75,16 @@ fn a_long_answer_is_compressed_for_a_client_that_takes_it() {
     assert_eq!(serde_json::from_str::<Value>(list).unwrap()["items"][0]["data"], long["data"]);
     assert!(sent.parse::<u32>().unwrap() < 50_000, "{sent}");
 }
+
+#[test]
+fn a_page_of_a_compacted_revision_is_refused_though_nothing_of_its_kind_has_changed() {
+    let lab = Lab::up(&["--nodes", "0", "--flag", "store:--auto-compaction-retention=1s"]);
+    let page = |token: &str| {
+        let answer = super::curl(&lab, &format!("/api/v1/namespaces?limit=1&continue={token}")).succeeds();
+        serde_json::from_str::<serde_json::Value>(&answer).unwrap()
+    };
+    let first = page("");
+    let next = || page(text(&first["metadata"]["continue"]));
+    let refusal = keelson_e2e::eventually(|| Some(next()).filter(|it| it["code"] == 410).ok_or("it is still served"));
+    assert_eq!(page(text(&refusal["metadata"]["continue"]))["items"][0]["metadata"]["name"], "kube-node-lease");
+}

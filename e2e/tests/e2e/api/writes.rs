@@ -46,7 +46,7 @@ fn appliers_own_their_fields() {
     assert!(apply("two", "shared: b").unwrap_err().contains(r#"conflict with "one": .data.shared"#));
     apply("two --force-conflicts", "shared: b").unwrap();
     apply("one", "").unwrap();
-    assert!(apply("one --validate=ignore", "}, date: {k: v").unwrap_err().contains(r#"unknown field "date""#));
+    assert!(apply("one --validate=ignore", "}, date: {k: v").unwrap_err().contains(".date: field not declared"));
     assert_eq!(lab.get(&["configmap/a"])["data"], json!({"shared": "b"}));
 }
 
@@ -140,4 +140,16 @@ fn input_past_a_limit_is_refused_and_the_server_lives_on() {
         assert_eq!(curl.succeeds(), code, "{media}");
     }
     assert_eq!(lab.pids(), before);
+}
+
+#[test]
+fn a_strict_apply_names_a_repeated_key_and_an_undeclared_field_as_clients_expect() {
+    let lab = Lab::without_nodes();
+    let apply = |fields: &str| {
+        let mut curl = curl(&lab, &format!("{CONFIG_MAPS}/a?fieldManager=a&fieldValidation=Strict"));
+        curl.args(["-XPATCH", "-HContent-Type: application/apply-patch+yaml", "--data-binary", "@-"]);
+        curl.input(&format!("apiVersion: v1\nkind: ConfigMap\n{fields}")).succeeds()
+    };
+    assert!(apply("data:\n  a: b\n  a: c\n").contains(r#"line 5: key \"a\" already set in map"#));
+    assert!(apply("metadata: {odd: 1}\n").contains(".metadata.odd: field not declared in schema"));
 }

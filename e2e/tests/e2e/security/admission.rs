@@ -63,8 +63,7 @@ fn webhooks_change_and_refuse_what_they_select() {
 
     let secrets = "operations: ['*'], resources: [secrets]";
     register(&lab, &helper, "Validating", "stall", secrets, "timeoutSeconds: 1");
-    kubectl(&lab, "create secret generic a")
-        .fails_with(r#"failed calling webhook "stall.a.example": no answer within 1s"#);
+    kubectl(&lab, "create secret generic a").fails_with(r#"?timeout=1s": context deadline exceeded"#);
     register(&lab, &helper, "Validating", "stall", secrets, "timeoutSeconds: 1, failurePolicy: Ignore");
     kubectl(&lab, "create secret generic a").succeeds();
 }

@@ -20,7 +20,7 @@ pub fn located(text: &[u8], complaint: impl Display) -> String {
 impl Lines {
     /// One for each of [`documents`](super::documents).
     pub fn of(text: &[u8]) -> Vec<Self> {
-        let documents = super::read::<Option<Spanned<Node>>>(text, DuplicateKeyPolicy::Error).unwrap_or_default();
+        let documents = super::read::<Option<Spanned<Node>>>(text, DuplicateKeyPolicy::LastWins).unwrap_or_default();
         let flatten = |document: Spanned<Node>| {
             let first = document.value.0.first().map_or(document.referenced.line(), |(_, line, _)| *line);
             let mut lines = vec![(String::new(), first)];
@@ -43,9 +43,14 @@ impl Lines {
         Self(self.0.iter().filter_map(inner).collect())
     }
 
-    /// Puts before a complaint the line of the longest path that it names.
+    /// Puts its line before a complaint.
     pub fn locate(&self, complaint: impl Display) -> String {
         let complaint = format!("{complaint:#}");
+        self.line_for(&complaint).map_or(complaint.clone(), |line| format!("line {line}: {complaint}"))
+    }
+
+    /// That of the longest path that a complaint names.
+    pub fn line_for(&self, complaint: &str) -> Option<u64> {
         // Nested causes each name a part of the path.
         let joined = complaint.replace("]: ", "].");
         let is_named = |path: &str| {
@@ -55,10 +60,7 @@ impl Lines {
             };
             path.is_empty() || joined.match_indices(path).any(stands_alone)
         };
-        match self.0.iter().filter(|(path, _)| is_named(path)).max_by_key(|(path, _)| path.len()) {
-            Some((_, line)) => format!("line {line}: {complaint}"),
-            None => complaint,
-        }
+        self.0.iter().filter(|(path, _)| is_named(path)).max_by_key(|(path, _)| path.len()).map(|(_, line)| *line)
     }
 }
 
@@ -142,6 +144,7 @@ mod tests {
             assert_eq!(second.locate(complaint), format!("line {line}: {complaint}"));
         }
         assert_eq!(second.below("spec.list[1]").locate("port is wrong"), "line 12: port is wrong");
+        assert_eq!(Lines::nth(b"a:\n  b: 1\n  b: 2\n", 0).line_for("a.b"), Some(3));
         assert_eq!(located(b"a: b: c", "as the parser says"), "as the parser says");
     }
 }
