@@ -79,14 +79,12 @@ fn is_needed(cache: &Cache, node: &str, Access { resource, namespace, name, .. }
     }
 }
 
-fn refers_to(Pod { metadata, spec, status }: &mut Pod, resource: &str, name: &str) -> bool {
+fn refers_to(pod: &mut Pod, resource: &str, name: &str) -> bool {
+    let Pod { metadata, spec, status } = pod;
     match resource {
         "pods" => metadata.name == name,
         "serviceaccounts" => spec.service_account_name == name,
-        "persistentvolumeclaims" => spec.volumes.iter().any(|volume| {
-            volume.persistent_volume_claim.as_ref().is_some_and(|claim| claim.claim_name == name)
-                || (volume.ephemeral.is_some() && format!("{}-{}", metadata.name, volume.name) == name)
-        }),
+        "persistentvolumeclaims" => pod.claim_names().any(|claim| claim == name),
         "resourceclaims" => {
             let made = status.resource_claim_statuses.iter().map(|claim| &claim.resource_claim_name);
             let named = spec.resource_claims.iter().map(|claim| &claim.resource_claim_name);

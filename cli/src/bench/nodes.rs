@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use keelson_api::coordination::Lease;
 use keelson_api::core::{Node, Pod};
-use keelson_api::meta::DeleteOptions;
+use keelson_api::meta::{DeleteOptions, ObjectMeta};
 use keelson_api::{Message, MicroTime};
 use keelson_client::{Client, Key, Query, ResultExt, WatchEvent, delete_exactly};
 use serde_json::json;
@@ -42,7 +42,7 @@ impl Simulated {
 
     pub async fn run(self) {
         let pods = async {
-            while self.follow_pods().await.is_err() {
+            while self.follow_pods(&mut String::new()).await.is_err() {
                 sleep(RETRY).await;
             }
         };
@@ -64,11 +64,22 @@ impl Simulated {
     }
 
     /// A watch without a version begins with what there is.
-    async fn follow_pods(&self) -> Result<()> {
-        let api = self.client.api::<Pod>();
-        let mut watch = api.watch(&Query::all().field("spec.nodeName", &self.name), "0").await?;
+    async fn follow_pods(&self, version: &mut String) -> Result<()> {
+        let (api, own) = (self.client.api::<Pod>(), Query::all().field("spec.nodeName", &self.name));
+        let mut watch = api.watch(&own, version).await?;
         loop {
-            let WatchEvent::Applied(mut pod) = watch.next().await?.context("the watch has ended")? else { continue };
+            let mut pod = match watch.next().await? {
+                None => {
+                    watch = api.watch(&own, version).await?;
+                    continue;
+                }
+                Some(WatchEvent::Bookmark(seen) | WatchEvent::Deleted(Pod { metadata: ObjectMeta { resource_version: seen, .. }, .. })) => {
+                    *version = seen;
+                    continue;
+                }
+                Some(WatchEvent::Applied(pod)) => pod,
+            };
+            version.clone_from(&pod.metadata.resource_version);
             if pod.metadata.is_deleting() {
                 let at_once = DeleteOptions { grace_period_seconds: Some(0), ..delete_exactly(&pod.metadata) };
                 api.delete(&Key::of(&pod), &at_once).await.optional()?;

@@ -16,7 +16,7 @@ use crate::machine::credentials::PKI;
 use crate::machine::keys::{Keys, Seal};
 use crate::machine::preflight::{Identity, take_machine};
 use crate::machine::units::Unit;
-use crate::machine::{ADMIN_KUBECONFIG, FORMAT, Machine, PATIENCE, STORE_DATA, invitation, members};
+use crate::machine::{ADMIN_KUBECONFIG, FORMAT, Machine, PATIENCE, STORE_DATA, invitation, members, services};
 use crate::system::{self, parse_long_duration, tools};
 
 /// An address that only a default route leads to.
@@ -154,7 +154,7 @@ fn found(args: &Args, machine: &mut Machine) -> Result<()> {
         let data = backup.as_ref().map(|backup| backup.store.path()).or(args.from_store.as_deref());
         data.map_or(Ok(()), |file| step("Restoring the store", || restore(machine, file)))
     };
-    make().inspect_err(|_| _ = machine.take_down())
+    make().inspect_err(|_| _ = services::forget_cluster())
 }
 
 fn restore(machine: &Machine, file: &Path) -> Result<()> {

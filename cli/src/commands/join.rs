@@ -1,9 +1,6 @@
 //! `keelson join`
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
-use keelson_client::Client;
 
 use crate::commands::progress::{awaited, step};
 use crate::lab::layout::API_PORT;
@@ -11,10 +8,10 @@ use crate::lab::programs::Role;
 use crate::machine::charter::Charter;
 use crate::machine::credentials::ISSUE;
 use crate::machine::invitation::Token;
-use crate::machine::preflight::{Identity, take_machine};
+use crate::machine::preflight::{Identity, has_store_data, take_machine};
 use crate::machine::report::Report;
 use crate::machine::units::Unit;
-use crate::machine::{Machine, PATIENCE, STORE_DATA, members};
+use crate::machine::{Machine, PATIENCE, members};
 use crate::system;
 
 #[derive(clap::Args)]
@@ -90,7 +87,7 @@ async fn enrol(args: &Args, server: &str, machine: &mut Machine) -> Result<Chart
     );
     if machine.seat().ok().is_none_or(|seat| charter.machines.get(&machine.name) != Some(&seat)) {
         ensure!(
-            !Path::new(STORE_DATA).join("FORMAT").exists(),
+            !has_store_data(),
             "this control plane has been removed from its cluster; run `keelson leave` first"
         );
         // Any earlier key may have been revoked.
@@ -106,7 +103,7 @@ async fn enrol(args: &Args, server: &str, machine: &mut Machine) -> Result<Chart
     }
     machine.save()?;
     machine.follow(None, Some(&guest)).await?;
-    let client: Client = machine.client()?;
+    let client = machine.client()?;
     let seated = match machine.is_control_plane {
         true => Charter::amend(&client, |charter| Ok(charter.admit(&machine.name, machine.seat()?, true)?)).await?,
         false => Charter::read(&client).await?,

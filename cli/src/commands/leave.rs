@@ -49,19 +49,16 @@ async fn resign(machine: &Machine) -> Result<()> {
         charter.control_planes().any(|(name, _)| *name != machine.name),
         "this is the only control plane, so the cluster would be lost"
     );
-    [Unit::Keeper, Unit::Of(Role::NodeAgent)].into_iter().try_for_each(|unit| systemd::remove(unit.name()))?;
-    if machine.is_control_plane {
-        return system::persist(RESIGN_LIMIT, async || {
-            if seated().await?.is_some() { machine.expel(&client, &machine.name).await } else { Ok(()) }
-        })
-        .await;
-    }
-    system::persist(RESIGN_LIMIT, async || {
-        if seated().await?.is_none() {
-            return Ok(());
+    // They would undo what is done to the Node.
+    let tell_both = |verb| systemd::systemctl(&[verb, Unit::Keeper.name(), Unit::Of(Role::NodeAgent).name()]);
+    let _may_not_exist_yet = tell_both("stop");
+    let resigned = system::persist(RESIGN_LIMIT, async || match seated().await? {
+        None => Ok(()),
+        Some(_) if machine.is_control_plane => machine.expel(&client, &machine.name).await,
+        Some(_) => {
+            Report { is_leaving: true, ..Report::default() }.publish(machine, &client).await?;
+            bail!("no control plane has removed this machine")
         }
-        Report { is_leaving: true, ..Report::default() }.publish(machine, &client).await?;
-        bail!("no control plane has removed this machine")
-    })
-    .await
+    });
+    resigned.await.inspect_err(|_| _ = tell_both("start"))
 }

@@ -1,7 +1,8 @@
 //! What a Prometheus on a control plane needs: a certificate that reads metrics, and the list of all programs.
 
 use std::collections::BTreeMap;
-use std::fs::read;
+use std::fs::{Permissions, read, set_permissions};
+use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
 use nix::unistd::Group;
@@ -14,7 +15,7 @@ use super::units::{KEEPER_PORT, Unit};
 use crate::lab::programs::Role;
 use crate::system;
 
-const FOLDER: &str = "/etc/keelson/monitoring";
+pub const FOLDER: &str = "/etc/keelson/monitoring";
 /// A certificate of the store's authority could read all data, so the keeper fetches the store's metrics.
 pub const STORE_METRICS: &str = "/metrics/store";
 
@@ -22,7 +23,10 @@ pub const STORE_METRICS: &str = "/metrics/store";
 fn put(file: &str, content: impl AsRef<[u8]>) -> Result<()> {
     system::make_folder(FOLDER, 0o750)?;
     std::os::unix::fs::chown(FOLDER, None, Group::from_name("prometheus")?.map(|group| group.gid.as_raw()))?;
-    system::update(format!("{FOLDER}/{file}"), content, 0o644)
+    let path = format!("{FOLDER}/{file}");
+    system::update(&path, content, 0o644)?;
+    // Whatever the umask of the command that made them.
+    [(FOLDER, 0o750), (&path, 0o644)].into_iter().try_for_each(|(path, mode)| Ok(set_permissions(path, Permissions::from_mode(mode))?))
 }
 
 pub fn publish_credential() -> Result<()> {

@@ -73,6 +73,11 @@ impl Identity {
     }
 }
 
+/// A disk of its own is not empty, even when it is new.
+pub fn has_store_data() -> bool {
+    Path::new(STORE_DATA).read_dir().into_iter().flatten().flatten().any(|entry| entry.file_name() != "lost+found")
+}
+
 /// No packet is sent.
 fn address_toward(peer: &str) -> Option<Ipv4Addr> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
@@ -105,7 +110,7 @@ impl Machine {
         require(is_own, &format!("{} is not an address of this machine", self.address));
         if !Path::new(RECORD).exists() {
             require(
-                !Path::new(STORE_DATA).join("FORMAT").exists(),
+                !has_store_data(),
                 &format!("{STORE_DATA} holds another cluster's data; move it away"),
             );
             let other_network = Path::new(CNI_CONFIG).read_dir().into_iter().flatten().flatten().next();

@@ -7,10 +7,11 @@ use keelson_api::Message;
 use keelson_api::core::Node;
 use keelson_client::Key;
 
-use super::charter::Charter;
+use super::charter::{self, Charter};
+use super::credentials::PKI;
 use super::report::Report;
 use super::units::{ALL, CONTAINERD_CONFIG, CONTAINERD_DATA, CONTAINERD_SOCKET, Unit, containerd_config};
-use super::{FOLDER, Machine, PATIENCE, RECORD, STORE_DATA, settings};
+use super::{ADMIN_KUBECONFIG, API_SERVERS, Machine, PATIENCE, RECORD, STORE_DATA, STORE_MEMBERS, monitoring};
 use crate::commands::progress::awaited;
 use crate::lab::inspect::node_obstacle;
 use crate::lab::programs::Role;
@@ -80,22 +81,28 @@ impl Machine {
             let command = self.command(AGENT, &Charter::saved()?)?;
             let flags = Vec::from_iter(command[1..].iter().map(String::as_str).chain(["--clean-up"]));
             system::retry(PATIENCE, || tools::run(&command[0], &flags)).context("cannot remove the pods")?;
+            // Only now is it known that nothing is mounted there.
+            remove_data("/var/lib/keelson/node")?;
             systemd::remove(CONTAINERD.name())?;
             systemctl(&["stop", "kubepods.slice"])?;
         }
-        for data in [STORE_DATA, CONTAINERD_DATA, "/var/lib/keelson/node", "/run/keelson"] {
-            empty(data.as_ref(), &[])?;
-            // It may be a disk's mount point.
-            _ = std::fs::remove_dir(data);
-        }
-        empty(FOLDER.as_ref(), &[settings::FILE, RECORD])?;
-        system::remove(RECORD.as_ref())
+        [CONTAINERD_DATA, "/run/keelson"].into_iter().try_for_each(remove_data)?;
+        forget_cluster()
     }
 }
 
-fn empty(folder: &Path, kept: &[&str]) -> Result<()> {
-    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| kept.iter().all(|it| path != Path::new(it))).try_for_each(|path| system::remove(&path))
+/// Deletes the store's member and the files that keelson wrote in `/etc/keelson`. The record goes last.
+pub fn forget_cluster() -> Result<()> {
+    remove_data(STORE_DATA)?;
+    let own = [PKI, monitoring::FOLDER, ADMIN_KUBECONFIG, API_SERVERS, STORE_MEMBERS, CONTAINERD_CONFIG, charter::COPY, RECORD];
+    own.into_iter().try_for_each(|path| system::remove(path.as_ref()))
+}
+
+/// The folder itself stays if it is a disk's mount point.
+fn remove_data(folder: &str) -> Result<()> {
+    Path::new(folder).read_dir().into_iter().flatten().try_for_each(|entry| system::remove(&entry?.path()))?;
+    _ = std::fs::remove_dir(folder);
+    Ok(())
 }
 
 fn import_pause() -> Result<()> {

@@ -148,7 +148,12 @@ impl Keeper {
     }
 
     async fn keep_own(&self, process: &Process) -> Result<i64> {
-        let (machine, (charter, issue)) = (&self.machine, self.machine.follow(self.seen()?, None).await?);
+        let machine = &self.machine;
+        let (charter, issue) = match async { machine.follow(self.seen()?, None).await }.await {
+            Ok(followed) => followed,
+            // A charter that somebody has damaged must not let the certificates end.
+            Err(error) => return machine.follow(None, None).await.and(Err(error)),
+        };
         self.certificates_expire.set(issue.expires);
         self.renewal_due.set(issue.renew_at);
         let signer = Identity::claimed_in(&Pem::text(&charter.authorities))?;

@@ -187,11 +187,11 @@ fn leave(site: &Site, host: &Host, plane: &Host) {
     eventually_is("Running", || {
         kubectl(site, plane, &format!("get pod last-on-{} -o jsonpath={{.status.phase}}", host.name)).attempt()
     });
-    host.shell("keelson leave; keelson leave; dpkg --remove keelson").succeeds();
+    host.shell("touch /etc/keelson/mine.yaml; keelson leave; keelson leave; dpkg --remove keelson").succeeds();
     let remains = "ls /etc/keelson /etc/cni/net.d | grep '\\.[a-z]*$'; ls /etc/systemd/system | grep keelson; nft list tables | grep keelson
         ip -o link | grep -e cni0 -e veth; ip route show proto 107; findmnt -rn -o TARGET | grep -e /keelson/ -e netns/cni
         cat /proc/[0-9]*/comm | grep -e keelson -e shim -e httpd";
-    assert_eq!(host.shell(&format!("set +e; {remains}; true")).succeeds(), "config.yaml");
+    assert_eq!(host.shell(&format!("set +e; {remains}; true")).succeeds(), "config.yaml\nmine.yaml");
     assert!(!plane.shell("keelson cluster status").succeeds().contains(&host.name));
     kubectl(site, plane, &format!("get node {}", host.name)).fails_with("NotFound");
 }
