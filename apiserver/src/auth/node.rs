@@ -11,7 +11,7 @@ use keelson_api::storage::VolumeAttachment;
 
 use super::{Access, in_group, rbac};
 use crate::bootstrap::roles;
-use crate::cache::{Cache, Filter};
+use crate::cache::Cache;
 use crate::server::Server;
 
 /// As built in: an edit to the stored role gives nodes nothing.
@@ -55,9 +55,8 @@ pub async fn allows(server: &Server, user: &UserInfo, access: &Access) -> bool {
 fn is_needed(cache: &Cache, node: &str, Access { resource, namespace, name, .. }: &Access) -> bool {
     let by_a_pod = |resource: &str, namespace: &str, name: &str| {
         let pods = cache.of::<Pod>();
-        let on_node = Filter::default().with(&*pods.kind, "spec.nodeName", node);
-        let mut own = pods.all(namespace).into_iter().filter(|pod| on_node.matches(pod));
-        !namespace.is_empty() && !name.is_empty() && own.any(|pod| refers_to(&mut pod.owned(), resource, name))
+        let own = Vec::from_iter(pods.objects.read().on(Some(node), &pods.span(namespace)).map(|(_, pod)| pod.clone()));
+        !namespace.is_empty() && !name.is_empty() && own.iter().any(|pod| refers_to(&mut pod.owned(), resource, name))
     };
     let is_mounted = |volume: &PersistentVolume| {
         volume.spec.claim_ref.iter().any(|claim| by_a_pod("persistentvolumeclaims", &claim.namespace, &claim.name))

@@ -25,7 +25,15 @@ pub struct Entry {
     pub shown: Mutex<Vec<Arc<Entry>>>,
 }
 
+pub const NODE_FIELD: &str = "spec.nodeName";
+
 impl Entry {
+    /// The node that it is on, for a kind that is selected by that.
+    pub fn node(&self) -> Option<&str> {
+        let index = self.kind.info().fields.iter().position(|field| *field == NODE_FIELD)?;
+        Some(self.fields[index].as_str()).filter(|node| !node.is_empty())
+    }
+
     /// An object that was never stored has revision 0.
     pub fn new(kind: &Arc<dyn Kind>, object: &mut dyn Object, revision: i64) -> Self {
         object.metadata_mut().resource_version = if revision > 0 { revision.to_string() } else { String::new() };

@@ -4,6 +4,7 @@ use keelson_api::Selector;
 use keelson_kinds::Kind;
 
 use super::Entry;
+use super::entry::NODE_FIELD;
 use crate::status::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -67,12 +68,11 @@ impl Filter {
         self
     }
 
-    /// Also demands a value of one of the kind's own selectable fields.
-    pub fn with(mut self, kind: &dyn Kind, field: &str, value: &str) -> Self {
-        let index =
-            kind.info().fields.iter().position(|own| *own == field).expect("the server names a field that exists");
-        self.terms.push(Term { field: Field::Own(index), equal: true, value: value.to_owned() });
-        self
+    /// The node that every match is on.
+    pub fn node(&self, kind: &dyn Kind) -> Option<&str> {
+        let names_node =
+            |term: &&Term| matches!(term.field, Field::Own(index) if kind.info().fields[index] == NODE_FIELD);
+        self.terms.iter().filter(names_node).find(|term| term.equal && !term.value.is_empty()).map(|term| &*term.value)
     }
 
     /// Takes out what concerns the kind's own fields.

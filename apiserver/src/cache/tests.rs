@@ -56,8 +56,12 @@ fn a_past_list_and_the_events_since_agree_with_what_was_written() {
         for (revision, state) in (0..).zip(&states) {
             let mut objects = shelf.objects.write();
             let listed: Vec<_> =
-                objects.at(revision, &shelf.span("default")).unwrap().map(|entry| entry.revision).collect();
+                objects.at(revision, &shelf.span("default"), None).unwrap().map(|entry| entry.revision).collect();
             assert_eq!(listed, state.values().map(|(revision, _)| *revision).collect::<Vec<_>>(), "seed {seed}");
+            let filter = on_node(&shelf, "a");
+            let indexed = objects.at(revision, &shelf.span(""), filter.node(&*shelf.kind)).unwrap();
+            let indexed = indexed.filter(|entry| filter.matches(entry)).map(|it| (it.name.to_string(), it.revision));
+            assert_eq!(BTreeMap::from_iter(indexed), on_a(state), "seed {seed}");
             let (missed, _) = objects.watch(revision, on_node(&shelf, "a")).unwrap();
             assert_eq!(replay(on_a(state), missed), on_a(&states[60]), "seed {seed}");
         }

@@ -127,7 +127,7 @@ pub async fn select(request: Request<'_>) -> Result<(ListMeta, Vec<Arc<Entry>>)>
         let objects = shelf.objects.read();
         let revision =
             if let Moment::Exactly(revision) = moment { revision } else { server.cache.revision_of(&objects) };
-        let page = objects.at(revision, &span).map(|mut all| {
+        let page = objects.at(revision, &span, filter.node(&*shelf.kind)).map(|mut all| {
             let entries = all.by_ref().filter(|entry| filter.matches(entry)).take(limit).cloned().collect();
             Page { entries, remaining: all.count() as i64 }
         });

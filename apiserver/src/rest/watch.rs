@@ -86,7 +86,8 @@ pub async fn watch(request: Request<'_>, presenter: Presenter) -> Result<Respons
     let revision = resumes_at.unwrap_or_else(|| server.cache.revision_of(&objects));
     let mut backlog = VecDeque::new();
     if resumes_at.is_none() && asks_for_state != Some(false) {
-        let present = objects.at(revision, &shelf.span(request.namespace)).into_iter().flatten();
+        let present =
+            objects.at(revision, &shelf.span(request.namespace), filter.node(&*shelf.kind)).into_iter().flatten();
         backlog.extend(present.filter(|entry| filter.matches(entry)).map(|entry| Event {
             change: "ADDED",
             entry: entry.clone(),

@@ -73,7 +73,10 @@ impl Simulated {
                     watch = api.watch(&own, version).await?;
                     continue;
                 }
-                Some(WatchEvent::Bookmark(seen) | WatchEvent::Deleted(Pod { metadata: ObjectMeta { resource_version: seen, .. }, .. })) => {
+                Some(
+                    WatchEvent::Bookmark(seen)
+                    | WatchEvent::Deleted(Pod { metadata: ObjectMeta { resource_version: seen, .. }, .. }),
+                ) => {
                     *version = seen;
                     continue;
                 }

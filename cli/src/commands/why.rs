@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<()> {
             let lab = args.lab.open()?;
             lab.enter_network(HUB)?;
             let flags = lab.extra_flags.iter().filter(|(role, _)| *role == Role::Scheduler).map(|(_, flag)| flag);
-            rules.extend(flags.cloned().filter(is_rule));
+            rules.extend(flags.filter(|flag| is_rule(flag)).cloned());
             lab.path(INNER_KUBECONFIG)
         }
     };

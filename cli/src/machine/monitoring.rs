@@ -26,7 +26,9 @@ fn put(file: &str, content: impl AsRef<[u8]>) -> Result<()> {
     let path = format!("{FOLDER}/{file}");
     system::update(&path, content, 0o644)?;
     // Whatever the umask of the command that made them.
-    [(FOLDER, 0o750), (&path, 0o644)].into_iter().try_for_each(|(path, mode)| Ok(set_permissions(path, Permissions::from_mode(mode))?))
+    [(FOLDER, 0o750), (&path, 0o644)]
+        .into_iter()
+        .try_for_each(|(path, mode)| Ok(set_permissions(path, Permissions::from_mode(mode))?))
 }
 
 pub fn publish_credential() -> Result<()> {

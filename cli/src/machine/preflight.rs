@@ -109,10 +109,7 @@ impl Machine {
         let is_own = UdpSocket::bind((self.address, 0)).is_ok();
         require(is_own, &format!("{} is not an address of this machine", self.address));
         if !Path::new(RECORD).exists() {
-            require(
-                !has_store_data(),
-                &format!("{STORE_DATA} holds another cluster's data; move it away"),
-            );
+            require(!has_store_data(), &format!("{STORE_DATA} holds another cluster's data; move it away"));
             let other_network = Path::new(CNI_CONFIG).read_dir().into_iter().flatten().flatten().next();
             let has_own_network =
                 self.settings.flags_for(Unit::Of(Role::NodeAgent)).any(|flag| flag.starts_with("--disable"));

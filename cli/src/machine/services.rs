@@ -94,7 +94,16 @@ impl Machine {
 /// Deletes the store's member and the files that keelson wrote in `/etc/keelson`. The record goes last.
 pub fn forget_cluster() -> Result<()> {
     remove_data(STORE_DATA)?;
-    let own = [PKI, monitoring::FOLDER, ADMIN_KUBECONFIG, API_SERVERS, STORE_MEMBERS, CONTAINERD_CONFIG, charter::COPY, RECORD];
+    let own = [
+        PKI,
+        monitoring::FOLDER,
+        ADMIN_KUBECONFIG,
+        API_SERVERS,
+        STORE_MEMBERS,
+        CONTAINERD_CONFIG,
+        charter::COPY,
+        RECORD,
+    ];
     own.into_iter().try_for_each(|path| system::remove(path.as_ref()))
 }
 
