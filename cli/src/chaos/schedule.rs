@@ -189,8 +189,8 @@ mod tests {
             ("faults:\n- at: 5s\n  do: explode store-1\n", "is no fault", "line 3"),
             ("faults:\n- at: 5\n  do: kill store-1\n", "with a unit", "line 2"),
             ("faults: []\nprobes: x\n", "probes", "line 2"),
-            ("faults:\n- {at: 1s, for: 1s, do: restart store-1}\n", "takes no `for`", ""),
-            ("# nothing\n", "0 scenarios", ""),
+            ("faults:\n- {at: 1s, for: 1s, do: restart store-1}\n", "takes no `for`", "line 2"),
+            ("# nothing\n", "no scenario", ""),
         ] {
             let error = Scenario::parse(text.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(cause) && error.contains(line), "{error}");
