@@ -1,5 +1,7 @@
 //! Gives each part of an expression a type, and notes in the tree what its names refer to.
 
+use std::collections::BTreeSet;
+
 use crate::Declared;
 use crate::error::Fault;
 use crate::library;
@@ -14,15 +16,16 @@ type Typed = Result<Type, Fault>;
 
 pub struct Checked {
     pub result: Type,
-    /// For each declared variable.
-    pub used: Vec<bool>,
+    /// The slots of the declared variables that the expression names.
+    pub used: BTreeSet<usize>,
     pub patterns: Patterns,
 }
 
 pub fn check(tree: &mut Expr, declared: &[(String, Declared)]) -> Result<Checked, Fault> {
     let mut checker = Checker {
         variables: declared.iter().map(|(name, declared)| (name.clone(), declared.ty())).collect(),
-        used: vec![false; declared.len()],
+        declared_count: declared.len(),
+        used: BTreeSet::new(),
         patterns: Patterns::default(),
         allows_mixed: false,
     };
@@ -31,8 +34,10 @@ pub fn check(tree: &mut Expr, declared: &[(String, Declared)]) -> Result<Checked
 }
 
 struct Checker {
+    /// The declared ones, and then those of the loops around this place.
     variables: Vec<(String, Type)>,
-    used: Vec<bool>,
+    declared_count: usize,
+    used: BTreeSet<usize>,
     patterns: Patterns,
     /// Within a call of `format`, a list may hold values of several types.
     allows_mixed: bool,
@@ -90,8 +95,8 @@ impl Checker {
 
     fn variable(&mut self, at: usize, name: &str, slot: &mut usize) -> Typed {
         *slot = self.slot(name).ok_or_else(|| undeclared(at, name))?;
-        if let Some(used) = self.used.get_mut(*slot) {
-            *used = true;
+        if *slot < self.declared_count {
+            self.used.insert(*slot);
         }
         Ok(self.variables[*slot].1.clone())
     }

@@ -15,8 +15,16 @@ use crate::{Declared, value};
 #[derive(Clone, Default)]
 pub struct Scope {
     variables: Vec<(String, Declared)>,
-    /// What gives the value of a variable, by its place. Each sees only the variables before it.
-    definitions: Vec<(usize, Arc<Program>)>,
+    definitions: Vec<Arc<Definition>>,
+}
+
+/// What gives a variable its value. It sees only the variables before that one.
+///
+/// It leaves its program's scope behind. Otherwise each would hold all earlier ones, and dropping them would recurse.
+struct Definition {
+    slot: usize,
+    tree: Expr,
+    checked: Checked,
 }
 
 impl Scope {
@@ -30,11 +38,12 @@ impl Scope {
     /// Declares `GROUP.NAME` as the value of `program`, which this scope has compiled. No other variable may follow but
     /// another such.
     pub fn defining(mut self, name: &str, program: Program) -> Self {
-        let declared = match program.checked.result {
+        let Program { tree, checked, .. } = program;
+        let declared = match checked.result {
             Type::Plain(kind @ (Kind::Bool | Kind::String)) => Declared::plain(kind),
             _ => Declared::dynamic(),
         };
-        self.definitions.push((self.variables.len(), program.into()));
+        self.definitions.push(Arc::new(Definition { slot: self.variables.len(), tree, checked }));
         self.variables.push((name.to_owned(), declared));
         self
     }
@@ -77,7 +86,7 @@ impl Program {
     }
 
     pub fn uses(&self, variable: &str) -> bool {
-        self.scope.variables.iter().zip(&self.checked.used).any(|((name, _), used)| *used && name == variable)
+        self.checked.used.iter().any(|slot| self.scope.variables[*slot].0 == variable)
     }
 
     /// The estimated cost of one evaluation, on the largest values that the declared types allow.
@@ -96,9 +105,9 @@ impl Program {
             value::bind(name, given, declared, &meter)
         });
         let mut values: Vec<_> = values.collect();
-        for (place, Program { tree, checked, .. }) in self.needed_definitions() {
+        for Definition { slot, tree, checked } in self.needed_definitions() {
             // Its failure counts only where it is used.
-            values[place] = evaluate(tree, values[..place].to_vec(), &checked.patterns, &meter);
+            values[*slot] = evaluate(tree, values[..*slot].to_vec(), &checked.patterns, &meter);
         }
         let result = evaluate(&self.tree, values, &self.checked.patterns, &meter);
         let result = result.and_then(|value| value.to_json(&meter));
@@ -106,14 +115,34 @@ impl Program {
         result
     }
 
-    fn needed_definitions(&self) -> Vec<(usize, &Self)> {
+    /// Each comes after those that it uses.
+    fn needed_definitions(&self) -> Vec<&Definition> {
         let (mut used, mut needed) = (self.checked.used.clone(), Vec::new());
-        for (place, program) in self.scope.definitions.iter().rev() {
-            if used[*place] {
-                used.iter_mut().zip(&program.checked.used).for_each(|(used, by_it)| *used |= by_it);
-                needed.insert(0, (*place, &**program));
+        for definition in self.scope.definitions.iter().rev() {
+            if used.contains(&definition.slot) {
+                used.extend(&definition.checked.used);
+                needed.push(&**definition);
             }
         }
+        needed.reverse();
         needed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn definitions_build_on_earlier_ones_without_holding_them() {
+        let mut scope = Scope::default();
+        for (name, expression) in [("v.a", "2"), ("v.unused", "v.a"), ("v.b", "v.a * 3")] {
+            let program = scope.compile(expression).unwrap();
+            scope = scope.defining(name, program);
+        }
+        assert!(scope.definitions.iter().all(|definition| Arc::strong_count(definition) == 1));
+        let program = scope.compile("v.b + 1").unwrap();
+        assert_eq!(program.needed_definitions().iter().map(|one| one.slot).collect::<Vec<_>>(), [0, 2]);
+        assert_eq!(program.evaluate(&[], &mut 100), Ok(Json::from(7)));
     }
 }
