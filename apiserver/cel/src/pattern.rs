@@ -19,12 +19,21 @@ const MOST_BYTES_IN_ALL: usize = 48 << 20;
 const CACHE_BYTES: usize = 128 << 10;
 /// Compiling recurses, with large frames.
 const MOST_NESTING: u32 = 48;
-const TOO_LARGE: &str = "expression too large";
 const MOST_REPEATS: u32 = 1000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("error parsing regexp: {0}")]
-pub struct PatternError(String);
+pub struct PatternError(Flaw);
+
+#[derive(Debug, thiserror::Error)]
+enum Flaw {
+    #[error("{0}")]
+    Syntax(String),
+    #[error("expression too large")]
+    TooLarge,
+    #[error("too many large expressions")]
+    TooMany,
+}
 
 /// A compiled regular expression. Searching takes time linear in the text.
 #[derive(Clone, Debug)]
@@ -33,16 +42,19 @@ pub struct Pattern(Regex);
 impl Pattern {
     pub fn new(source: &str) -> Result<Self, PatternError> {
         if source.len() > MOST_SOURCE_BYTES {
-            return Err(PatternError(TOO_LARGE.to_owned()));
+            return Err(PatternError(Flaw::TooLarge));
         }
         let limits = Regex::config().nfa_size_limit(Some(MOST_BYTES)).hybrid_cache_capacity(CACHE_BYTES);
         let syntax = syntax::Config::new().octal(true).nest_limit(MOST_NESTING);
-        let translated = translate(source).map_err(|problem| PatternError(problem.to_owned()))?;
+        let translated = translate(source).map_err(|problem| PatternError(Flaw::Syntax(problem.to_owned())))?;
         let built = Regex::builder().configure(limits.onepass(false).dfa(false)).syntax(syntax).build(&translated);
         built.map(Self).map_err(|error| {
+            let Some(report) = error.syntax_error().map(ToString::to_string) else {
+                return PatternError(Flaw::TooLarge);
+            };
             // The lines before the last draw the translated pattern, which its author has never seen.
-            let report = error.syntax_error().map_or(TOO_LARGE.to_owned(), ToString::to_string);
-            PatternError(report.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
+            let problem = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            PatternError(Flaw::Syntax(problem.to_owned()))
         })
     }
 
@@ -70,7 +82,7 @@ impl Patterns {
             self.bytes += pattern.0.memory_usage() + CACHE_BYTES;
             self.by_source.insert(source.to_owned(), pattern.into());
         }
-        if self.bytes > MOST_BYTES_IN_ALL { Err(PatternError("too many large expressions".to_owned())) } else { Ok(()) }
+        if self.bytes > MOST_BYTES_IN_ALL { Err(PatternError(Flaw::TooMany)) } else { Ok(()) }
     }
 }
 
@@ -94,7 +106,7 @@ impl<'p> Matcher<'p> {
                 let compiled = Pattern::new(source);
                 let spent = match &compiled {
                     Ok(pattern) => pattern.0.memory_usage(),
-                    Err(error) if error.0 == TOO_LARGE => MOST_BYTES,
+                    Err(PatternError(Flaw::TooLarge)) => MOST_BYTES,
                     Err(_) => 0,
                 };
                 meter.work(source.len() * 64 + spent)?;
