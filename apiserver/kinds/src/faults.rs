@@ -7,6 +7,8 @@ use std::hash::Hash;
 
 /// An object with more problems than this hears of the first ones only.
 const MAX_FAULTS: usize = 1000;
+/// The same for their text, since each may quote a long path or a whole list.
+const MAX_FAULT_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Problem {
@@ -53,10 +55,16 @@ impl Display for Fault {
     }
 }
 
+#[derive(Default)]
+struct Found {
+    faults: Vec<Fault>,
+    bytes: usize,
+}
+
 /// A place in the object under validation. Its path is spelled out only for a fault.
 #[derive(Clone, Copy)]
 pub struct At<'a> {
-    faults: &'a RefCell<Vec<Fault>>,
+    found: &'a RefCell<Found>,
     step: Option<(&'a At<'a>, Step<'a>)>,
 }
 
@@ -70,25 +78,33 @@ enum Step<'a> {
 impl At<'_> {
     /// Runs `check` at an object's root.
     pub fn collect(check: impl FnOnce(At<'_>)) -> Vec<Fault> {
-        let faults = RefCell::default();
-        check(At { faults: &faults, step: None });
-        faults.into_inner()
+        let found = RefCell::new(Found::default());
+        check(At { found: &found, step: None });
+        found.into_inner().faults
     }
 
     pub fn field<'a>(&'a self, name: &'a str) -> At<'a> {
-        At { faults: self.faults, step: Some((self, Step::Field(name))) }
+        At { found: self.found, step: Some((self, Step::Field(name))) }
     }
 
     pub fn index(&self, index: usize) -> At<'_> {
-        At { faults: self.faults, step: Some((self, Step::Index(index))) }
+        At { found: self.found, step: Some((self, Step::Index(index))) }
     }
 
     pub fn key<'a>(&'a self, key: &'a str) -> At<'a> {
-        At { faults: self.faults, step: Some((self, Step::Key(key))) }
+        At { found: self.found, step: Some((self, Step::Key(key))) }
     }
 
     pub fn each<'i, T>(&self, items: &'i [T], mut check: impl FnMut(&'i T, At<'_>)) {
         items.iter().enumerate().for_each(|(index, item)| check(item, self.index(index)));
+    }
+
+    /// The items of a list that is too long are not looked at.
+    pub(crate) fn each_of_at_most<'i, T>(&self, limit: usize, items: &'i [T], check: impl FnMut(&'i T, At<'_>)) {
+        self.at_most_items(items.len(), limit);
+        if items.len() <= limit {
+            self.each(items, check);
+        }
     }
 
     pub fn path(&self) -> String {
@@ -103,19 +119,21 @@ impl At<'_> {
 
     /// How many faults the whole object has so far.
     pub fn fault_count(&self) -> usize {
-        self.faults.borrow().len()
+        self.found.borrow().faults.len()
     }
 
     pub fn has_any(&self, problems: &[Problem]) -> bool {
-        self.faults.borrow().iter().any(|fault| problems.contains(&fault.problem))
+        self.found.borrow().faults.iter().any(|fault| problems.contains(&fault.problem))
     }
 
     pub fn report(&self, problem: Problem, value: Option<&dyn Debug>, detail: &str) {
-        let mut faults = self.faults.borrow_mut();
-        if faults.len() < MAX_FAULTS {
+        let mut found = self.found.borrow_mut();
+        if found.faults.len() < MAX_FAULTS && found.bytes < MAX_FAULT_BYTES {
             let value = value.map(|value| format!(": {value:?}")).unwrap_or_default();
             let message = format!("{}{value}{}{detail}", problem.names().1, if detail.is_empty() { "" } else { ": " });
-            faults.push(Fault { field: self.path(), problem, message });
+            let field = self.path();
+            found.bytes += field.len() + message.len();
+            found.faults.push(Fault { field, problem, message });
         }
     }
 
@@ -212,5 +230,17 @@ impl At<'_> {
         if new != old {
             self.invalid(new, "field is immutable");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn faults_are_bounded_in_number_and_in_size() {
+        let count = |detail: &str| At::collect(|at| (0..2 * MAX_FAULTS).for_each(|_| at.forbidden(detail))).len();
+        assert_eq!(count("short"), MAX_FAULTS);
+        assert_eq!(count(&"a".repeat(MAX_FAULT_BYTES / 4)), 4);
     }
 }

@@ -87,11 +87,12 @@ impl Strategy for EndpointSlices {
             Some(number) => number.to_string(),
             None => port.name.clone().unwrap_or_else(|| "*".to_owned()),
         };
+        let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
         cells![
             slice.metadata.name,
             slice.address_type,
-            first_few(slice.ports.iter().map(port), "<unset>"),
-            first_few(slice.endpoints.iter().flat_map(|endpoint| endpoint.addresses.clone()), "<unset>"),
+            first_few(slice.ports.iter().map(port), slice.ports.len(), "<unset>"),
+            first_few(addresses.clone().cloned(), addresses.count(), "<unset>"),
             age(slice.metadata.creation_timestamp, now),
         ]
     }
@@ -151,14 +152,4 @@ fn validate_hints(names: &[&str], rule: fn(&str) -> Verdict, at: At<'_>) {
         at.field("name").unique(name, &mut seen);
         at.field("name").follows(name, rule);
     });
-}
-
-impl At<'_> {
-    /// The items of a list that is too long are not looked at.
-    pub(crate) fn each_of_at_most<'i, T>(&self, limit: usize, items: &'i [T], check: impl FnMut(&'i T, At<'_>)) {
-        self.at_most_items(items.len(), limit);
-        if items.len() <= limit {
-            self.each(items, check);
-        }
-    }
 }

@@ -53,7 +53,8 @@ impl Strategy for EndpointLists {
 
     fn row(endpoints: &Endpoints, now: Timestamp) -> Vec<Value> {
         let if_none = if endpoints.subsets.is_empty() { "<none>" } else { "" };
-        let backends = first_few(endpoints.subsets.iter().flat_map(ready_backends), if_none);
+        let count = endpoints.subsets.iter().map(|subset| subset.addresses.len() * subset.ports.len().max(1)).sum();
+        let backends = first_few(endpoints.subsets.iter().flat_map(ready_backends), count, if_none);
         cells![endpoints.metadata.name, backends, age(endpoints.metadata.creation_timestamp, now)]
     }
 }

@@ -28,14 +28,14 @@ pub(crate) fn kinds() -> Vec<Arc<dyn Kind>> {
     ]
 }
 
-/// A cell with the first three of `items`, and how many more there are.
-fn first_few(items: impl Iterator<Item = String>, if_none: &str) -> String {
+/// A cell with the first three of `count` items, and how many more there are. The others are never made.
+fn first_few(items: impl Iterator<Item = String>, count: usize, if_none: &str) -> String {
     const SHOWN: usize = 3;
-    let items: Vec<_> = items.collect();
-    match items.len() {
+    let shown = items.take(SHOWN).collect::<Vec<_>>().join(",");
+    match count {
         0 => if_none.to_owned(),
-        1..=SHOWN => items.join(","),
-        count => format!("{} + {} more...", items[..SHOWN].join(","), count - SHOWN),
+        1..=SHOWN => shown,
+        _ => format!("{shown} + {} more...", count - SHOWN),
     }
 }
 

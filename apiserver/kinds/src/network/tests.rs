@@ -1,5 +1,7 @@
+use jiff::Timestamp;
+
 use crate::Part;
-use crate::testing::{creates, updates};
+use crate::testing::{creates, read, updates};
 
 #[test]
 fn addresses_and_routes_are_judged() {
@@ -36,4 +38,20 @@ fn a_range_may_only_gain_the_other_family() {
         "spec: {cidrs: [10.0.0.0/24]}",
         &[("/24", "/24, 'fd00::/64'", ""), ("/24", "/16", "spec.cidrs[0] Invalid")],
     );
+}
+
+#[test]
+fn a_line_shows_three_backends_and_counts_the_rest() {
+    let two = "addresses: [{ip: 192.0.2.1}, {ip: 192.0.2.2}]";
+    for (subsets, expected) in [
+        (String::new(), "<none>"),
+        (format!("{{{two}}}"), "192.0.2.1,192.0.2.2"),
+        (
+            format!("{{{two}, ports: [{{port: 1}}, {{port: 2}}]}}, {{{two}}}"),
+            "192.0.2.1:1,192.0.2.2:1,192.0.2.1:2 + 3 more...",
+        ),
+    ] {
+        let (kind, endpoints) = read("Endpoints", &format!("subsets: [{subsets}]"));
+        assert_eq!(kind.row(&*endpoints, Timestamp::UNIX_EPOCH)[1], expected);
+    }
 }
