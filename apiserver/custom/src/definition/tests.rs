@@ -43,6 +43,19 @@ fn a_schema_must_be_structural_and_its_rules_cheap() {
 }
 
 #[test]
+fn a_scale_path_leads_no_deeper_than_an_object_can_be() {
+    let faults = |steps: usize| {
+        let path = format!(".spec{}", ".a".repeat(steps - 1));
+        let scale =
+            format!("subresources: {{scale: {{specReplicasPath: '{path}', statusReplicasPath: '.status.a'}}}},");
+        let faults = definitions().validate(&definition("type: object", &scale), None, Part::Main);
+        faults.into_iter().map(|fault| fault.field).collect::<Vec<_>>()
+    };
+    assert_eq!(faults(crate::MAX_DEPTH), [""; 0]);
+    assert_eq!(faults(crate::MAX_DEPTH + 1), ["spec.subresources.scale.specReplicasPath"]);
+}
+
+#[test]
 fn a_name_that_is_taken_holds_a_definition_back_until_it_is_free() {
     let (mut pies, now) = (definition("type: string", ""), Time::default());
     let tarts = CustomResourceDefinitionNames { short_names: vec!["pie".to_owned()], ..Default::default() };

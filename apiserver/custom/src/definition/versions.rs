@@ -95,6 +95,10 @@ fn validate_scale(scale: &CustomResourceSubresourceScale, at: At<'_>) {
         if at.field(field).present(path) && !roots.iter().any(|root| path.starts_with(root)) {
             at.field(field).invalid(path, &format!("must be a JSON path that starts with {}", roots.join(" or ")));
         }
+        // Scaling builds a tree as deep as the path, and walks it by recursion.
+        if path.matches('.').count() > MAX_DEPTH {
+            at.field(field).forbidden(&format!("a custom object may nest only {MAX_DEPTH} levels deep"));
+        }
     };
     under("scale.specReplicasPath", &scale.spec_replicas_path, &[".spec."]);
     under("scale.statusReplicasPath", &scale.status_replicas_path, &[".status."]);
