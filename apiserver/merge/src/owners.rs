@@ -109,6 +109,8 @@ impl Owners {
     }
 
     /// Applies `config` to `live`. Without `force`, to change what another manager owns is a conflict.
+    ///
+    /// After an error, `self` is half changed and must be discarded.
     pub fn apply(
         &mut self,
         writer: Writer<'_>,

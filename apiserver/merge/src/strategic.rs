@@ -1,6 +1,6 @@
 //! Strategic merge patch: a JSON merge patch that also merges lists, and takes directives that start with `$`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
@@ -51,7 +51,8 @@ fn merge_fields(target: &mut Map<String, Value>, patch: &Map<String, Value>, sha
     let changes = || patch.iter().filter(|(name, _)| !is_directive(name));
 
     if let Some(retained) = directive_list(patch, RETAIN_KEYS)? {
-        let is_retained = |name: &str| retained.iter().any(|kept| kept == name);
+        let retained: HashSet<_> = retained.iter().filter_map(Value::as_str).collect();
+        let is_retained = |name: &str| retained.contains(name);
         if let Some((name, _)) = changes().find(|(name, value)| !value.is_null() && !is_retained(name)) {
             return Err(PatchError::NotRetained(name.clone()));
         }
@@ -59,7 +60,7 @@ fn merge_fields(target: &mut Map<String, Value>, patch: &Map<String, Value>, sha
     }
     for name in patch.keys() {
         if let Some(Value::Array(items)) = name.strip_prefix(DELETE_VALUES).and_then(|list| target.get_mut(list)) {
-            let unwanted = directive_list(patch, name)?.unwrap_or_default();
+            let unwanted: HashSet<_> = directive_list(patch, name)?.into_iter().flatten().collect();
             items.retain(|item| !unwanted.contains(item));
         } else if let Some(list) = name.strip_prefix(SET_ORDER).filter(|list| !patch.contains_key(*list))
             && let Some(Value::Array(items)) = target.get_mut(list)
