@@ -111,6 +111,19 @@ pub(crate) fn full_domain(text: &str) -> Verdict {
     text.split('.').try_for_each(names::dns_label)
 }
 
+pub(crate) fn no_address(host: &str) -> Verdict {
+    parse_ip(host).map_or(Ok(()), |_| Err("must be a DNS name, not an IP address".to_owned()))
+}
+
+/// How a controller is named.
+pub(crate) fn domain_and_path(text: &str) -> Verdict {
+    let (domain, path) = text.split_once('/').unwrap_or((text, ""));
+    if path.is_empty() || !path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c)) {
+        return Err("must be a domain and a path, such as example.com/controller".to_owned());
+    }
+    names::dns_subdomain(domain)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use keelson_api::meta::{Condition, LabelSelector, LabelSelectorRequirement, ObjectMeta};
-use keelson_api::names;
+use keelson_api::{json, names};
 
 use crate::At;
 
@@ -90,6 +90,16 @@ pub fn labels(labels: &BTreeMap<String, String>, at: At<'_>) {
 pub fn annotations(annotations: &BTreeMap<String, String>, at: At<'_>) {
     annotations.keys().for_each(|key| at.follows(key, |key| names::qualified_name(&key.to_lowercase())));
     at.at_most_bytes(annotations.iter().map(|(key, value)| key.len() + value.len()).sum(), MAX_ANNOTATION_BYTES);
+}
+
+/// The metadata of a claim's template.
+pub(crate) fn only_labels_and_annotations(metadata: &ObjectMeta, at: At<'_>) {
+    labels(&metadata.labels, at.field("labels"));
+    annotations(&metadata.annotations, at.field("annotations"));
+    let rest = ObjectMeta { labels: BTreeMap::new(), annotations: BTreeMap::new(), ..metadata.clone() };
+    for (field, _) in json::to_value(&rest).as_object().into_iter().flatten() {
+        at.field(field).forbidden("a template gives only labels and annotations");
+    }
 }
 
 pub(crate) fn selector(selector: &LabelSelector, at: At<'_>) {

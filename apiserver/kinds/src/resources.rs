@@ -34,6 +34,11 @@ pub(crate) fn is_native(name: &str) -> bool {
     !name.contains('/') || name.contains("kubernetes.io/")
 }
 
+/// Whether a request may be less than its limit, so that a node promises more than it can serve at once.
+pub(crate) fn can_overcommit(name: &str) -> bool {
+    is_native(name) && !is_huge_pages(name)
+}
+
 /// A quota must be able to name it, with `requests.` in front.
 fn is_extended(name: &str) -> bool {
     !is_native(name) && !name.starts_with("requests.") && names::qualified_name(&format!("requests.{name}")).is_ok()

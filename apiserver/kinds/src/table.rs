@@ -1,5 +1,7 @@
 //! The columns that `kubectl get` prints.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use keelson_api::Time;
 use keelson_api::meta::TableColumnDefinition;
@@ -57,6 +59,11 @@ pub(crate) use cells;
 
 pub(crate) fn or_none(text: &str) -> &str {
     if text.is_empty() { "<none>" } else { text }
+}
+
+pub(crate) fn labels_cell(labels: &BTreeMap<String, String>) -> String {
+    let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    or_none(&pairs.join(",")).to_owned()
 }
 
 pub fn age(since: Option<Time>, now: Timestamp) -> String {

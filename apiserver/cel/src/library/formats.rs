@@ -33,10 +33,10 @@ macro_rules! formats {
 formats! {
     "dns1123Label" => names::dns_label,
     "dns1123Subdomain" => names::dns_subdomain,
-    "dns1035Label" => dns1035_label,
+    "dns1035Label" => names::letter_label,
     "dns1123LabelPrefix" => |text| names::dns_label(&completed(text)),
     "dns1123SubdomainPrefix" => |text| names::dns_subdomain(&completed(text)),
-    "dns1035LabelPrefix" => |text| dns1035_label(&completed(text)),
+    "dns1035LabelPrefix" => |text| names::letter_label(&completed(text)),
     "qualifiedName" => names::qualified_name,
     "labelValue" => names::label_value,
     "uri" => |text| Url::parse(text).map(drop).map_err(str::to_owned),
@@ -52,11 +52,6 @@ fn named<'a>(name: &str) -> Option<Value<'a>> {
 
 fn require(holds: bool, problem: &str) -> Verdict {
     if holds { Ok(()) } else { Err(problem.to_owned()) }
-}
-
-fn dns1035_label(text: &str) -> Verdict {
-    names::dns_label(text)?;
-    require(text.starts_with(|c: char| c.is_ascii_lowercase()), "a DNS-1035 label starts with a letter")
 }
 
 /// A prefix may end with a dash, since more will follow.

@@ -1,9 +1,6 @@
 //! How a definition's objects get from one version to another.
 
-use std::collections::HashSet;
-
 use keelson_api::apiextensions::{CustomResourceConversion, CustomResourceDefinitionSpec};
-use keelson_api::names;
 use keelson_kinds::{At, webhook};
 
 pub fn fill_defaults(spec: &mut CustomResourceDefinitionSpec) {
@@ -38,18 +35,5 @@ pub fn validate(spec: &CustomResourceDefinitionSpec, at: At<'_>) {
         }
         _ => client.required("exactly one of url or service is required"),
     }
-    if versions.is_empty() {
-        return reviews.required("");
-    }
-    let mut seen = HashSet::new();
-    reviews.each(versions, |version, at| {
-        if seen.insert(version) {
-            at.follows(version, names::letter_label)
-        } else {
-            at.invalid(version, "duplicate version")
-        }
-    });
-    if !versions.iter().any(|version| ["v1", "v1beta1"].contains(&version.as_str())) {
-        reviews.invalid(versions, "must include at least one of v1, v1beta1");
-    }
+    webhook::validate_review_versions(versions, reviews);
 }

@@ -90,8 +90,7 @@ fn validate_item(item: &LimitRangeItem, at: At<'_>) {
         }
     }
     for (name, amount) in request.1 {
-        let is_elastic = resources::is_native(name) && !resources::is_huge_pages(name);
-        if !is_elastic && limit.1.get(name).is_some_and(|limit| limit != amount) {
+        if !resources::can_overcommit(name) && limit.1.get(name).is_some_and(|limit| limit != amount) {
             at.field(request.0).key(name).invalid(amount.to_string(), "cannot be overcommitted, so must equal default");
         }
     }

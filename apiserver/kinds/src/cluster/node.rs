@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::table::{AGE, Column, NAME, age, cells, or_none};
 use crate::{At, Info, Part, Strategy, pod};
 
-pub(crate) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
+const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 pub(crate) struct Nodes;
 

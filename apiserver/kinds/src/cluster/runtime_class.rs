@@ -11,16 +11,6 @@ use crate::resources::{self, Amounts};
 use crate::table::{AGE, Column, NAME, age, cells};
 use crate::{At, Info, Strategy, metadata, pod};
 
-/// Labels of nodes that have been replaced.
-const OUTDATED_LABELS: [(&str, &str); 6] = [
-    ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
-    ("beta.kubernetes.io/instance-type", "node.kubernetes.io/instance-type"),
-    ("beta.kubernetes.io/os", "kubernetes.io/os"),
-    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
-    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
-    ("node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"),
-];
-
 pub(crate) struct RuntimeClasses;
 
 impl Strategy for RuntimeClasses {
@@ -45,9 +35,14 @@ impl Strategy for RuntimeClasses {
     }
 
     fn warnings(class: &RuntimeClass, _old: Option<&RuntimeClass>) -> Vec<String> {
-        let selects = |label: &str| class.scheduling.as_ref().is_some_and(|it| it.node_selector.contains_key(label));
-        let outdated = OUTDATED_LABELS.into_iter().filter(|(label, _)| selects(label));
-        outdated.map(|(label, newer)| format!("scheduling.nodeSelector: {label} is deprecated; use {newer}")).collect()
+        let warning = |label: &String| {
+            let newer = match label.as_str() {
+                "node-role.kubernetes.io/master" => "node-role.kubernetes.io/control-plane",
+                other => pod::label_successor(other)?,
+            };
+            Some(format!("scheduling.nodeSelector: {label} is deprecated; use {newer}"))
+        };
+        class.scheduling.iter().flat_map(|it| it.node_selector.keys()).filter_map(warning).collect()
     }
 
     fn row(class: &RuntimeClass, now: Timestamp) -> Vec<Value> {

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use keelson_api::meta::ObjectMeta;
+use keelson_api::names;
 use keelson_api::resource::{DeviceClaim, DeviceRequest, DeviceSelector, ResourceClaim, ResourceClaimTemplate};
-use keelson_api::{json, names};
 use serde_json::Value;
 
 use super::allocation;
@@ -88,13 +87,7 @@ impl Strategy for Templates {
     }
 
     fn validate(ResourceClaimTemplate { spec, .. }: &ResourceClaimTemplate, at: At<'_>) {
-        let template = at.field("spec.metadata");
-        metadata::labels(&spec.metadata.labels, template.field("labels"));
-        metadata::annotations(&spec.metadata.annotations, template.field("annotations"));
-        let rest = ObjectMeta { labels: Default::default(), annotations: Default::default(), ..spec.metadata.clone() };
-        for (field, _) in json::to_value(&rest).as_object().into_iter().flatten() {
-            template.field(field).forbidden("a template gives only labels and annotations");
-        }
+        metadata::only_labels_and_annotations(&spec.metadata, at.field("spec.metadata"));
         validate(&spec.spec.devices, at.field("spec.spec.devices"));
     }
 

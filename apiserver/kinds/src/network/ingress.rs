@@ -65,7 +65,7 @@ impl Strategy for Ingresses {
         at.field("status.loadBalancer.ingress").each(&ingress.status.load_balancer.ingress, |entry, at| {
             at.field("ip").follows_if_set(&entry.ip, address::lenient_ip);
             at.field("hostname").follows_if_set(&entry.hostname, names::dns_subdomain);
-            at.field("hostname").follows(&entry.hostname, no_address);
+            at.field("hostname").follows(&entry.hostname, address::no_address);
         });
     }
 
@@ -103,7 +103,7 @@ fn validate_spec(Ingress { spec, .. }: &Ingress, at: At<'_>) {
         None => {}
     }
     at.field("rules").each(&spec.rules, |rule, at| {
-        at.field("host").follows(&rule.host, no_address);
+        at.field("host").follows(&rule.host, address::no_address);
         at.field("host").follows_if_set(&rule.host, host_pattern);
         if let Some(http) = &rule.http {
             if http.paths.is_empty() {
@@ -151,10 +151,6 @@ pub(super) fn validate_reference(group: Option<&str>, kind: &str, name: &str, at
     group.iter().for_each(|group| at.field("apiGroup").follows(group, names::dns_subdomain));
     at.field("kind").present_and_follows(kind, names::path_segment);
     at.field("name").present_and_follows(name, names::path_segment);
-}
-
-fn no_address(host: &str) -> Verdict {
-    address::parse_ip(host).map_or(Ok(()), |_| Err("must be a DNS name, not an IP address".to_owned()))
 }
 
 /// A host name, whose first label may be `*`.

@@ -1,11 +1,12 @@
 //! IngressClasses: which controller serves an Ingress.
 
 use jiff::Timestamp;
-use keelson_api::names::{self, Verdict};
+use keelson_api::names;
 use keelson_api::networking::{IngressClass, IngressClassParametersReference};
 use serde_json::Value;
 
 use super::ingress::validate_reference;
+use crate::address::domain_and_path;
 use crate::table::{AGE, Column, NAME, age, cells};
 use crate::{At, Info, Strategy};
 
@@ -62,12 +63,4 @@ fn validate_parameters(target: &IngressClassParametersReference, at: At<'_>) {
         ("Cluster", Some(_)) => at.field("namespace").forbidden("the scope is Cluster"),
         (scope, _) => at.field("scope").one_of(scope, &["Cluster", "Namespace"]),
     }
-}
-
-fn domain_and_path(text: &str) -> Verdict {
-    let (domain, path) = text.split_once('/').unwrap_or((text, ""));
-    if path.is_empty() || !path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c)) {
-        return Err("must be a domain and a path, such as example.com/gateway".to_owned());
-    }
-    names::dns_subdomain(domain)
 }

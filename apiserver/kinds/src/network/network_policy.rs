@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use keelson_api::networking::{IPBlock, NetworkPolicy, NetworkPolicyPeer, NetworkPolicyPort};
-use keelson_api::{IntOrString, Selector, names};
+use keelson_api::{IntOrString, Selector};
 use serde_json::Value;
 
 use super::PROTOCOLS;
 use crate::address;
 use crate::table::{AGE, Column, NAME, age, cells, or_none};
-use crate::{At, Info, Strategy, metadata};
+use crate::{At, Info, Strategy, metadata, pod};
 
 pub(crate) struct NetworkPolicies;
 
@@ -74,11 +74,7 @@ impl Strategy for NetworkPolicies {
 
 fn validate_port(port: &NetworkPolicyPort, at: At<'_>) {
     port.protocol.iter().for_each(|protocol| at.field("protocol").one_of(protocol, PROTOCOLS));
-    match &port.port {
-        Some(IntOrString::Int(number)) => at.field("port").within(*number, 1, 65535),
-        Some(IntOrString::String(name)) => at.field("port").follows(name, names::port_name),
-        None => {}
-    }
+    port.port.iter().for_each(|first| pod::validate_port(first, at.field("port")));
     match (port.end_port, &port.port) {
         (Some(last), Some(IntOrString::Int(first))) => at.field("endPort").within(last, (*first).max(1).into(), 65535),
         (Some(last), _) => at.field("endPort").invalid(last, "needs a port that is a number"),

@@ -6,7 +6,7 @@ use keelson_api::core::{Container, PodSpec, ResourceRequirements};
 use keelson_api::{Quantity, names};
 
 use crate::At;
-use crate::resources::{self, is_huge_pages, is_native};
+use crate::resources::{self, is_huge_pages};
 
 /// Whether a pod as a whole may state it.
 pub(super) fn is_shared(name: &str) -> bool {
@@ -116,8 +116,7 @@ fn validate_amounts(stated: &ResourceRequirements, at: At<'_>, validate_name: im
     }
     for (name, request) in &stated.requests {
         let refuse = |detail: String| at.field("requests").invalid(request.to_string(), &detail);
-        // Only some resources can be promised to more pods than a node can serve at once.
-        match (stated.limits.get(name), is_native(name) && !is_huge_pages(name)) {
+        match (stated.limits.get(name), resources::can_overcommit(name)) {
             (Some(limit), true) if request > limit => {
                 refuse(format!("must be less than or equal to {name} limit of {limit}"))
             }

@@ -5,7 +5,7 @@ use std::any::Any;
 use keelson_api::core::*;
 use keelson_api::reflect::{self, Slot, Struct, View};
 
-use crate::resources::is_huge_pages;
+use crate::resources::{is_huge_pages, round_up};
 use crate::strategy::or;
 
 /// Files are `rw-r--r--`.
@@ -97,7 +97,7 @@ pub(crate) fn fill_template_defaults(spec: &mut PodSpec) {
         Some(..0) => 1,
         Some(seconds) => seconds,
     });
-    spec.overhead.values_mut().for_each(|amount| *amount = amount.round_up_to_milli());
+    round_up(&mut spec.overhead);
     fill_part_defaults(spec);
 }
 
@@ -139,8 +139,8 @@ fn fill_part(part: &mut dyn Any) {
             or(&mut container.termination_message_policy, "File");
         };
         ResourceRequirements, VolumeResourceRequirements => |resources| {
-            let amounts = resources.limits.values_mut().chain(resources.requests.values_mut());
-            amounts.for_each(|amount| *amount = amount.round_up_to_milli());
+            round_up(&mut resources.limits);
+            round_up(&mut resources.requests);
         };
         Probe => |probe| {
             let Probe { timeout_seconds, period_seconds, success_threshold, failure_threshold, .. } = probe;
@@ -158,7 +158,7 @@ fn fill_part(part: &mut dyn Any) {
             volume.empty_dir = Some(Box::default());
         };
         AzureDiskVolumeSource => |disk| disk.read_only.get_or_insert(false);
-        PersistentVolumeSpec => |volume| crate::resources::round_up(&mut volume.capacity);
+        PersistentVolumeSpec => |volume| round_up(&mut volume.capacity);
         HostPathVolumeSource => |source| source.r#type.get_or_insert_default();
         SecretVolumeSource, ConfigMapVolumeSource, DownwardAPIVolumeSource, ProjectedVolumeSource => |source| {
             source.default_mode.get_or_insert(FILE_MODE)

@@ -44,9 +44,9 @@ pub(super) fn exactly_one(
     let Some(((name, first), others)) = set.split_first() else {
         return at.required(&format!("must specify a {what}"));
     };
+    // The odd names here and below are those in upstream's paths.
     judge(*first, at.field(if *name == "gcePersistentDisk" { "persistentDisk" } else { name }));
     for (name, _) in others {
-        // As upstream spells them here.
         let name = [("cephfs", "cephFS"), ("downwardAPI", "downwarAPI")]
             .iter()
             .find(|(ours, _)| ours == name)

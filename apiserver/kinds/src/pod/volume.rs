@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 
 use keelson_api::core::*;
-use keelson_api::meta::ObjectMeta;
 use keelson_api::names;
 use keelson_api::reflect::Struct;
 
@@ -77,11 +76,7 @@ fn validate_source(source: &dyn Struct, volume: &str, at: At<'_>) {
 fn validate_claim(template: Option<&PersistentVolumeClaimTemplate>, at: At<'_>) {
     let Some(PersistentVolumeClaimTemplate { metadata: own, spec }) = template else { return at.required("") };
     claim::validate_spec(spec, at.field("spec"));
-    let at = at.field("metadata");
-    metadata::labels(&own.labels, at.field("labels"));
-    metadata::annotations(&own.annotations, at.field("annotations"));
-    let rest = keelson_api::json::to_value(&ObjectMeta { labels: [].into(), annotations: [].into(), ..own.clone() });
-    rest.as_object().into_iter().flatten().for_each(|(field, _)| at.field(field).forbidden("cannot be set"));
+    metadata::only_labels_and_annotations(own, at.field("metadata"));
 }
 
 fn paths_of(source: &VolumeProjection) -> impl Iterator<Item = &String> {

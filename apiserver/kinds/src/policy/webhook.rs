@@ -1,4 +1,6 @@
-//! Where a webhook is: at a URL, or behind a Service. Admission and conversion share these rules.
+//! Where a webhook is, and which versions of a review it reads. Admission and conversion share these rules.
+
+use std::collections::HashSet;
 
 use keelson_api::names;
 
@@ -61,4 +63,19 @@ pub fn validate_service(namespace: &str, name: &str, path: Option<&str>, port: i
         let steps = path.strip_prefix('/').ok_or("must start with '/'")?;
         steps.split_terminator('/').try_for_each(names::dns_subdomain).map_err(|fault| format!("in each step, {fault}"))
     });
+}
+
+pub fn validate_review_versions(versions: &[String], at: At<'_>) {
+    const NEEDED: &str = "must include at least one of v1, v1beta1";
+    if versions.is_empty() {
+        return at.required(NEEDED);
+    }
+    let mut seen = HashSet::new();
+    at.each(versions, |version, at| match seen.insert(version) {
+        true => at.follows(version, names::letter_label),
+        false => at.invalid(version, "duplicate version"),
+    });
+    if !versions.iter().any(|version| version == "v1" || version == "v1beta1") {
+        at.invalid(versions, NEEDED);
+    }
 }

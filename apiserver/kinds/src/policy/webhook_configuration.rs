@@ -68,7 +68,8 @@ macro_rules! configurations {
                         None => at.field("sideEffects").required("must be None or NoneOnDryRun"),
                     }
                     at.field("timeoutSeconds").within(hook.timeout_seconds.unwrap_or(0), 1, 30);
-                    validate_versions(&hook.admission_review_versions, at.field("admissionReviewVersions"));
+                    let versions = &hook.admission_review_versions;
+                    webhook::validate_review_versions(versions, at.field("admissionReviewVersions"));
                     Variables::new(false).validate_conditions(&hook.match_conditions, at.field("matchConditions"));
                 });
             }
@@ -102,19 +103,5 @@ fn validate_client(client: &WebhookClientConfig, at: At<'_>) {
             );
         }
         _ => at.required("needs either a url or a service"),
-    }
-}
-
-fn validate_versions(versions: &[String], at: At<'_>) {
-    if versions.is_empty() {
-        return at.required("must hold v1 or v1beta1");
-    }
-    let mut seen = HashSet::new();
-    at.each(versions, |version, at| match seen.insert(version) {
-        true => at.follows(version, names::letter_label),
-        false => at.invalid(version, "is listed twice"),
-    });
-    if !versions.iter().any(|version| version == "v1" || version == "v1beta1") {
-        at.invalid(versions, "must hold v1 or v1beta1");
     }
 }

@@ -5,7 +5,7 @@ use keelson_api::core::{Service, ServicePort};
 use serde_json::Value;
 
 use super::{is_alias, is_balancer};
-use crate::table::{AGE, Column, NAME, age, cells, or_none};
+use crate::table::{AGE, Column, NAME, age, cells, labels_cell, or_none};
 
 pub(super) const COLUMNS: &[Column] = &[
     NAME,
@@ -40,6 +40,6 @@ pub(super) fn row(Service { metadata, spec, status }: &Service, now: Timestamp) 
         or_none(&outside),
         or_none(&spec.ports.iter().map(port).collect::<Vec<_>>().join(",")),
         age(metadata.creation_timestamp, now),
-        or_none(&spec.selector.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")),
+        labels_cell(&spec.selector),
     ]
 }

@@ -127,9 +127,9 @@ pub(super) fn status(Service { spec, status, .. }: &Service, at: At<'_>) {
     }
     at.each(all, |ingress, at| {
         at.field("ip").follows_if_set(&ingress.ip, address::lenient_ip);
-        at.field("hostname").follows_if_set(&ingress.hostname, |name| match address::parse_ip(name) {
-            Some(_) => Err("must be a DNS name, not an IP address".to_owned()),
-            None => names::dns_subdomain(name),
+        at.field("hostname").follows_if_set(&ingress.hostname, |name| {
+            address::no_address(name)?;
+            names::dns_subdomain(name)
         });
         match &ingress.ip_mode {
             Some(_) if ingress.ip.is_empty() => {

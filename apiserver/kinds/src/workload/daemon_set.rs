@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::amounts::{validate_collisions, validate_share};
 use super::template::{self, CONTAINERS, IMAGES, SELECTOR};
 use crate::strategy::or;
-use crate::table::{AGE, Column, NAME, age, cells};
+use crate::table::{AGE, Column, NAME, age, cells, labels_cell};
 use crate::{At, Info, Part, Strategy, metadata, pod};
 
 /// Counts the changes to the template. The controller copies it to a label of each pod.
@@ -112,7 +112,7 @@ impl Strategy for DaemonSets {
             status.number_ready,
             status.updated_number_scheduled,
             status.number_available,
-            template::labels_cell(&spec.template.spec.node_selector),
+            labels_cell(&spec.template.spec.node_selector),
             age(metadata.creation_timestamp, now),
         ];
         [head, template::wide_cells(spec.selector.as_deref(), &spec.template)].concat()

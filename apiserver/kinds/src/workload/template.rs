@@ -1,14 +1,12 @@
 //! Pod templates: those that stand alone, and those that a workload's selector must match.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use keelson_api::core::{Container, PodTemplate, PodTemplateSpec};
 use keelson_api::meta::LabelSelector;
 use keelson_api::{Object, Selector};
 use serde_json::Value;
 
-use crate::table::{Column, NAME, cells, or_none};
+use crate::table::{Column, NAME, cells, labels_cell, or_none};
 use crate::{At, Info, Part, Strategy, metadata, pod};
 
 pub(super) const CONTAINERS: Column = Column::text("Containers", "The names of the template's containers.");
@@ -113,9 +111,4 @@ pub(super) fn container_cells(template: &PodTemplateSpec) -> Vec<Value> {
 pub(super) fn wide_cells(selector: Option<&LabelSelector>, template: &PodTemplateSpec) -> Vec<Value> {
     let selector = selector.and_then(|selector| Selector::try_from(selector).ok()).unwrap_or_default();
     [container_cells(template), cells![or_none(&selector.to_string())]].concat()
-}
-
-pub(super) fn labels_cell(labels: &BTreeMap<String, String>) -> String {
-    let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    or_none(&pairs.join(",")).to_owned()
 }

@@ -8,7 +8,7 @@ use keelson_api::batch::{
 };
 use keelson_api::names;
 
-use crate::{At, pod};
+use crate::{At, address, pod};
 
 const MAX_RULES: usize = 20;
 const MAX_EXIT_CODES: usize = 255;
@@ -30,7 +30,7 @@ pub(in crate::workload) fn validate(spec: &JobSpec, at: At<'_>) {
     at.field("activeDeadlineSeconds").not_negative(spec.active_deadline_seconds.unwrap_or(0));
     pod::enumerations(spec, at);
     if let Some(manager) = &spec.managed_by {
-        at.field("managedBy").present_and_follows(manager, manager_name);
+        at.field("managedBy").present_and_follows(manager, address::domain_and_path);
         at.field("managedBy").at_most_bytes(manager.len(), 63);
     }
     validate_indexing(spec, at);
@@ -58,14 +58,6 @@ pub(in crate::workload) fn validate(spec: &JobSpec, at: At<'_>) {
         "Always" => at.required("valid values: \"OnFailure\", \"Never\""),
         "OnFailure" if spec.pod_failure_policy.is_some() => at.invalid("OnFailure", "podFailurePolicy needs Never"),
         other => at.one_of(other, &["OnFailure", "Never"]),
-    }
-}
-
-fn manager_name(text: &str) -> names::Verdict {
-    let is_path = |path: &str| path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c));
-    match text.split_once('/') {
-        Some((domain, path)) if !path.is_empty() && is_path(path) => names::dns_subdomain(domain),
-        _ => Err("must be a domain and a path, such as example.com/controller".to_owned()),
     }
 }
 
