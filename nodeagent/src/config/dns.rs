@@ -160,4 +160,19 @@ mod tests {
         assert!(hostname(&full, &"d".repeat(60)).is_err());
         assert!(hosts_file(&full, "c.l", &["10.0.0.1".into()], "").ends_with("10.0.0.1\tweb.all.ns.svc.c.l\tweb\n"));
     }
+
+    #[test]
+    fn a_hosts_file_says_whose_it_is_and_ends_with_the_aliases() {
+        let file = |host_network: bool| {
+            let aliases = json!([{"ip": "192.0.2.9", "hostnames": ["a", "b"]}]);
+            let pod = pod(json!({"hostNetwork": host_network, "hostAliases": aliases}));
+            hosts_file(&pod, "c.l", &["10.0.0.1".into()], "192.0.2.1 node")
+        };
+        assert_eq!(file(true), "# Kubernetes-managed hosts file (host network).\n192.0.2.1 node\n192.0.2.9\ta\tb\n");
+        assert_eq!(
+            file(false),
+            "# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n\
+             10.0.0.1\tweb\n192.0.2.9\ta\tb\n"
+        );
+    }
 }
