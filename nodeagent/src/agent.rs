@@ -90,6 +90,7 @@ impl Agent {
         let (high, low) = (options.image_gc_high_threshold, options.image_gc_low_threshold);
         ensure!(low <= high, "--image-gc-low-threshold, {low}, is above --image-gc-high-threshold, {high}");
         let folders = Folders::create(&options.root_dir, &options.pod_logs_dir)?;
+        let csi = Csi::open(&folders)?;
         let machine = Machine::inspect(&options.root_dir, options.max_pods)?;
         let reserved = || options.kube_reserved.iter().chain(&options.system_reserved);
         let margins = pressure::margins(&options.eviction_hard, &machine.capacity);
@@ -122,7 +123,7 @@ impl Agent {
             roster: Roster::default(),
             services: Services::default(),
             policies: Policies::default(),
-            csi: Csi::default(),
+            csi,
             sources: Sources::new(client.clone()),
             client,
             network_client,

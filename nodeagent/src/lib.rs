@@ -51,7 +51,6 @@ pub async fn run(options: Options, process: Process) -> Result<()> {
     }
     let listener = options.serving.bind(DEFAULT_PORT).await?;
     let agent = Agent::new(options, listener.address().port(), &process)?;
-    csi::recount(&agent)?;
     let routes = server::routes(agent.clone()).merge(process.routes());
     let work = async {
         agent.meet_runtime().await?;

@@ -17,22 +17,25 @@ use tokio::time::timeout;
 
 pub use self::announce::announce;
 use self::driver::Driver;
-pub use self::ledger::recount;
+use self::ledger::Ledger;
 pub use self::publish::{Publication, release};
 pub use self::registry::follow;
+use crate::folders::Folders;
 
 /// How long one try waits for a driver to register, or for a volume to be attached.
 const WAIT_LIMIT: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
 pub struct Csi {
     drivers: watch::Sender<BTreeMap<String, Arc<Driver>>>,
-    /// The Node's `volumesInUse`.
-    pub in_use: watch::Sender<Vec<String>>,
+    pub ledger: Ledger,
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Csi {
+    pub fn open(folders: &Folders) -> Result<Self> {
+        Ok(Self { drivers: watch::Sender::default(), ledger: Ledger::open(folders)?, turns: Mutex::default() })
+    }
+
     async fn driver(&self, name: &str) -> Result<Arc<Driver>> {
         _ = timeout(WAIT_LIMIT, self.drivers.subscribe().wait_for(|all| all.contains_key(name))).await;
         self.drivers.borrow().get(name).cloned().with_context(|| format!("the CSI driver {name} is not on this node"))

@@ -20,7 +20,7 @@ use serde_json::{Map, json};
 use tokio::time::timeout;
 
 use super::driver::answer;
-use super::ledger::{self, Record};
+use super::ledger::Record;
 use super::{Driver, WAIT_LIMIT};
 use crate::agent::{Agent, blocking};
 use crate::volume::{Tokens, fs_group};
@@ -105,7 +105,7 @@ impl Publication {
         let _turn = agent.csi.turn(&record.handle).await;
         let (shared, uid, name, noted) = (agent.clone(), pod.metadata.uid.clone(), name.to_owned(), record.clone());
         blocking(move || {
-            ledger::write(&shared, &uid, &name, &noted)?;
+            shared.csi.ledger.write(&shared.folders, &uid, &name, &noted)?;
             let folders = [Path::new(&noted.target).parent().unwrap_or("".as_ref()), noted.staging.as_ref()];
             Ok(folders.into_iter().try_for_each(fs::create_dir_all)?)
         })
@@ -208,25 +208,22 @@ async fn secrets(agent: &Agent, named: &Option<Box<SecretReference>>) -> Result<
 
 /// Has the drivers let go of all that they hold for the pod.
 pub async fn release(agent: &Arc<Agent>, pod: &Pod) -> Result<()> {
-    let (shared, uid) = (agent.clone(), pod.metadata.uid.clone());
-    for (file, record) in blocking(move || ledger::of_pod(&shared.folders, &uid)).await? {
+    for (file, record) in agent.csi.ledger.of_pod(&agent.folders, &pod.metadata.uid) {
         let driver = agent.csi.driver(&record.driver).await?;
         let _turn = agent.csi.turn(&record.handle).await;
         let_go(agent, &driver, &record).await?;
         let shared = agent.clone();
-        blocking(move || ledger::strike(&shared, &file)).await?;
+        blocking(move || shared.csi.ledger.strike(&file)).await?;
     }
     Ok(())
 }
 
-async fn let_go(agent: &Arc<Agent>, driver: &Driver, record: &Record) -> Result<()> {
+async fn let_go(agent: &Agent, driver: &Driver, record: &Record) -> Result<()> {
     let Record { handle, target, staging, .. } = record.clone();
     let request = csi::NodeUnpublishVolumeRequest { volume_id: handle.clone(), target_path: target.clone() };
     answer("NodeUnpublishVolume", driver.node().node_unpublish_volume(request).await)?;
     remove_empty(&target, &agent.options.csi_dir);
-    let shared = agent.clone();
-    let all = blocking(move || ledger::all(&shared.folders)).await?;
-    if !staging.is_empty() && all.iter().all(|other| other.staging != staging || other == record) {
+    if !staging.is_empty() && !agent.csi.ledger.shares_staging(record) {
         let request = csi::NodeUnstageVolumeRequest { volume_id: handle, staging_target_path: staging.clone() };
         answer("NodeUnstageVolume", driver.node().node_unstage_volume(request).await)?;
         remove_empty(&staging, &agent.options.csi_dir.join("plugins/kubernetes.io/csi"));

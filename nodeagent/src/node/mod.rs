@@ -16,6 +16,7 @@ use keelson_client::{Api, Change, Key, Patch, ResultExt};
 pub use machine::{Disk, Machine};
 use serde_json::json;
 use status::Report;
+pub use status::is_ready;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -61,7 +62,7 @@ pub async fn report_status(agent: &Agent) {
         _ => notify.notify_one(),
     });
     let (mut configured, mut pressure) = (agent.network_configured.subscribe(), agent.pressure.subscribe());
-    let mut volumes = agent.csi.in_use.subscribe();
+    let mut volumes = agent.csi.ledger.in_use();
     let (mut failures, mut unready_checks) = (0, 0_u32);
     loop {
         let report = Report::gather(agent, CHECK_LIMIT).await;

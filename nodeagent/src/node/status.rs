@@ -33,7 +33,7 @@ impl Report {
         report.facts.node_info = agent.machine.info.clone();
         report.facts.addresses =
             vec![address("InternalIP", &agent.address), address("Hostname", &agent.options.node_name)];
-        report.facts.volumes_in_use = agent.csi.in_use.borrow().clone();
+        report.facts.volumes_in_use = agent.csi.ledger.in_use().borrow().clone();
         report.facts.daemon_endpoints.kubelet_endpoint.port = agent.port.into();
         (report.facts.runtime_handlers, report.facts.features) = agent.profile().advertised();
         report.problem = report.check(agent, limit).await.err().map(|error| format!("{error:#}"));
