@@ -22,6 +22,7 @@ use super::link::Link;
 use super::proxy::{Endpoints, service_of};
 use super::{Changed, PROTOCOL, REPAIR_PERIOD, complain, tool};
 use crate::agent::{Agent, persist};
+use crate::node::is_ready;
 
 /// On each Node whose agent takes part.
 const VOLUNTEER: &str = "keelson.dev/announces-addresses";
@@ -49,7 +50,7 @@ pub async fn maintain(agent: &Agent, nodes: &Cache<Node>, endpoints: &Endpoints)
         services.get(&service_of(slice)?)?.own_balancer().map(|_| slice.metadata.resource_version.clone())
     };
     let _subscriptions = [
-        changed.on(nodes, |node| takes_part(node).then(|| is_ready(node))),
+        changed.on(nodes, |node| takes_part(node).then(|| is_ready(&node.status))),
         changed.on(&endpoints.services, |it| Some((it.own_balancer()?, it.spec.external_traffic_policy.clone()))),
         changed.on(&endpoints.slices, of_balancer),
     ];
@@ -80,10 +81,6 @@ fn takes_part(node: &Node) -> bool {
     node.metadata.annotation(VOLUNTEER).is_some() && node.metadata.label(EXCLUDED).is_none()
 }
 
-fn is_ready(node: &Node) -> bool {
-    node.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
-}
-
 /// A ready node, and one that can serve if traffic must stay where it arrives. Among those a hash decides, so that an
 /// address moves only when its own node goes.
 fn holder<'a>(service: &Service, nodes: &'a [Arc<Node>], slices: &[Arc<EndpointSlice>]) -> Option<&'a str> {
@@ -95,7 +92,7 @@ fn holder<'a>(service: &Service, nodes: &'a [Arc<Node>], slices: &[Arc<EndpointS
     let best = nodes.iter().filter(|node| takes_part(node)).max_by_key(|node| {
         let name = &node.metadata.name;
         (
-            is_ready(node),
+            is_ready(&node.status),
             stays_local && serves(name),
             digest(&SHA256, format!("{address} {name}").as_bytes()).as_ref().to_vec(),
         )

@@ -2,7 +2,7 @@
 
 use keelson_api::Quantity;
 use keelson_api::core::{Node, Pod, Taint};
-use keelson_api::pod::{Qos, Resources};
+use keelson_api::pod::{Qos, Resources, add};
 use keelson_proto_cri::PortMapping;
 
 use super::situation::Problem;
@@ -77,9 +77,7 @@ fn bearable(pod: &Pod, Pressure { memory, disk, pids }: Pressure) -> Result<(), 
 /// The first resource of which there is too little, and by how much.
 fn lack(asked: &Resources, allocatable: &Resources, others: &[&Pod]) -> Option<(String, String)> {
     let mut used = Resources::new();
-    for (name, amount) in others.iter().flat_map(|other| needs(other)) {
-        *used.entry(name).or_default() += amount;
-    }
+    others.iter().for_each(|other| add(&mut used, &needs(other)));
     asked.iter().filter(|(_, asked)| !asked.is_zero()).find_map(|(name, asked)| {
         let [used, all] = [&used, allocatable].map(|amounts| amounts.get(name).copied().unwrap_or_default());
         let within = if used.is_zero() { format!("the node has {all}") } else { format!("{used} of {all} is in use") };

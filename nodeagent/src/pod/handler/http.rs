@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use keelson_api::core::HTTPGetAction;
+use keelson_pki::provider;
 use keelson_process::Connector;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -104,17 +105,13 @@ where
 }
 
 static TLS: LazyLock<Connector> = LazyLock::new(|| {
-    let builder = ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let builder = builder.expect("ring has the usual versions").dangerous();
     Connector::new(builder.with_custom_certificate_verifier(Arc::new(AnyServer)).with_no_client_auth().into())
 });
 
-#[allow(deprecated, reason = "ring is the project's only cryptography")]
-fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-/// A pod's certificate does not name its address, and a probe asks only whether it answers.
+/// A pod's certificate does not name its address, and a probe asks only whether it answers. Unlike
+/// `keelson_pki::unverified_client_config`, this checks no signature either, which ring refuses for a short RSA key.
 #[derive(Debug)]
 struct AnyServer;
 
