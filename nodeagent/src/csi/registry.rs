@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -38,7 +39,7 @@ pub async fn follow(agent: &Agent) -> Result<()> {
     let events = AsyncFd::new(watcher.as_fd())?;
     let (mut known, mut failures) = (BTreeMap::new(), 0);
     loop {
-        let sockets = sockets_in(&folder);
+        let sockets = sockets_in(&folder).with_context(|| format!("read {}", folder.display()))?;
         known.retain(|socket, _| sockets.contains(socket));
         for socket in sockets.iter().filter(|socket| !known.contains_key(*socket)).cloned().collect::<Vec<_>>() {
             match timeout(MEETING_LIMIT, register(&socket.0)).await.unwrap_or_else(|late| Err(late.into())) {
@@ -49,7 +50,11 @@ pub async fn follow(agent: &Agent) -> Result<()> {
                 Err(_) => {}
             }
         }
-        agent.csi.drivers.send_replace(known.values().cloned().collect());
+        // Each change is written to the Node, and a dead socket is tried for ever.
+        agent.csi.drivers.send_if_modified(|held| {
+            let before = std::mem::replace(held, known.values().cloned().collect());
+            !before.values().map(Arc::as_ptr).eq(held.values().map(Arc::as_ptr))
+        });
         failures = if known.len() == sockets.len() { 0 } else { failures + 1 };
         tokio::select! {
             ready = events.readable() => {
@@ -62,13 +67,17 @@ pub async fn follow(agent: &Agent) -> Result<()> {
     }
 }
 
-fn sockets_in(folder: &Path) -> Vec<Socket> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let found = entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)));
-    found
-        .filter(|(_, it)| it.file_type().is_socket())
-        .map(|(path, it)| (path, it.ino(), it.ctime(), it.ctime_nsec()))
-        .collect()
+fn sockets_in(folder: &Path) -> io::Result<Vec<Socket>> {
+    let mut sockets = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        match entry.metadata() {
+            Ok(it) if it.file_type().is_socket() => sockets.push((entry.path(), it.ino(), it.ctime(), it.ctime_nsec())),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(sockets)
 }
 
 async fn register(socket: &Path) -> Result<(String, Arc<Driver>)> {
@@ -90,4 +99,21 @@ async fn meet(plugin: &PluginInfo, socket: &str) -> Result<Driver> {
     ensure!(speaks_one, "the driver does not speak CSI 1");
     names::dns_subdomain(&plugin.name.to_lowercase()).map_err(anyhow::Error::msg).context("the driver's name")?;
     Driver::meet(if plugin.endpoint.is_empty() { socket } else { &plugin.endpoint }).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn only_sockets_count_and_an_unreadable_folder_is_not_empty() {
+        let folder = tempfile::tempdir().unwrap();
+        let [socket, file] = ["a.sock", "notes"].map(|name| folder.path().join(name));
+        let _listener = UnixListener::bind(&socket).unwrap();
+        fs::write(&file, "").unwrap();
+        assert_eq!(Vec::from_iter(sockets_in(folder.path()).unwrap().into_iter().map(|it| it.0)), [socket]);
+        assert!(sockets_in(&file).is_err());
+    }
 }
