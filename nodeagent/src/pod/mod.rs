@@ -6,6 +6,7 @@ mod credentials;
 mod execute;
 mod handler;
 mod image;
+mod jobs;
 mod manager;
 mod metrics;
 mod notices;
@@ -16,6 +17,7 @@ mod resize;
 #[cfg(test)]
 mod simulation;
 mod situation;
+mod start;
 mod status;
 mod termination;
 mod unsupported;

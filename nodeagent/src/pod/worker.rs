@@ -1,39 +1,35 @@
 //! One pod's loop: observe, report, plan, and start the actions. Whatever takes time runs beside the loop.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use keelson_api::Resource;
 use keelson_api::core::{Pod, PodStatus};
 use keelson_client::Key;
 use keelson_process::Mark;
 use tokio::sync::{Notify, watch};
-use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::execute::Executor;
+use super::jobs::{self, Jobs, Outcome};
 use super::notices::{self, Notice};
 use super::plan::{Action, plan};
 use super::probe::Probes;
 use super::report::{self, Report};
-use super::situation::{Memory, Problem, Setback, Situation, Stage, Subject, container_named};
+use super::situation::{Memory, Problem, Situation, Stage, container_named};
 use super::status::{self, Host, PULL_ERROR_SHOWN};
-use super::{backoff, termination};
+use super::termination;
 use crate::agent::{Agent, Set, pause};
 use crate::roster::{Eviction, Resident};
 use crate::runtime::{Observed, State};
 use crate::sources::{PodSources, Source};
 use crate::volume::{Keeper, VolumeState};
-
-/// The waits after an action has failed, unless it was a pull.
-const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(500);
-const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(10);
 
 /// What the manager tells a worker.
 pub struct Inputs {
@@ -42,12 +38,6 @@ pub struct Inputs {
     pub gone: CancellationToken,
     /// Something of the pod has changed in the runtime.
     pub wake: Arc<Notify>,
-}
-
-struct Running {
-    action: Action,
-    task: AbortHandle,
-    interrupt: CancellationToken,
 }
 
 struct Worker {
@@ -66,8 +56,7 @@ struct Worker {
     /// When this agent first saw the pod.
     born: Timestamp,
 
-    tasks: JoinSet<Result<(), Problem>>,
-    running: BTreeMap<Subject, Running>,
+    jobs: Jobs,
     /// By container id.
     probes: HashMap<String, Probes>,
     sources: Arc<PodSources>,
@@ -91,8 +80,7 @@ pub async fn run(agent: Arc<Agent>, mut inputs: Inputs, verdict: Option<Problem>
         reports,
         warned_of: None,
         born: Timestamp::now(),
-        tasks: JoinSet::new(),
-        running: BTreeMap::new(),
+        jobs: Jobs::default(),
         probes: HashMap::new(),
         sources: Arc::new(agent.sources.for_pod(&pod.metadata.namespace)),
         volumes: watch::Sender::default(),
@@ -133,10 +121,7 @@ impl Worker {
             failures = 0;
             let wait = wake_at.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO));
             tokio::select! {
-                Some(joined) = self.tasks.join_next_with_id() => {
-                    // A task that was replaced has no outcome.
-                    joined.into_iter().for_each(|(task, outcome)| self.finish(task, outcome));
-                }
+                Some((action, outcome)) = self.jobs.next_end() => self.finish(action, outcome),
                 Ok(()) = self.inputs.pod.changed() => {}
                 Ok(()) = self.inputs.resize_pending.changed() => {}
                 Ok(()) = self.evictions.changed() => {}
@@ -298,14 +283,11 @@ impl Worker {
     }
 
     fn start(&mut self, action: Action) {
-        let subject = action.subject();
         if let Action::Interrupt { .. } = action {
-            return self.running.get(&subject).iter().for_each(|running| running.interrupt.cancel());
+            return self.jobs.interrupt(&action.subject());
         }
         tracing::debug!(?action, "starting");
-        if let (Action::Stop { id, .. }, None) = (&action, self.memory.ending_since) {
-            self.memory.stopped.insert(id.clone());
-        }
+        jobs::note_start(&mut self.memory, &action);
         // Nothing may write to a volume while it is taken down.
         let keeper = (action == Action::Release).then(|| {
             self.stop_keeper.cancel();
@@ -320,51 +302,14 @@ impl Worker {
             }
             executor.execute(chosen).await
         };
-        let task = self.tasks.spawn(work.in_current_span());
-        self.memory.jobs.insert(subject.clone(), action.job());
-        if let Some(replaced) = self.running.insert(subject, Running { action, task, interrupt }) {
-            replaced.task.abort();
-        }
+        self.jobs.start(action, interrupt, work.in_current_span());
     }
 
-    fn finish(&mut self, task: Id, outcome: Result<(), Problem>) {
-        let Some((subject, Running { action, .. })) = self.running.extract_if(.., |_, it| it.task.id() == task).next()
-        else {
-            return;
-        };
-        self.memory.jobs.remove(&subject);
-        let job = action.job();
-        let before = self.memory.setbacks.get(&subject).filter(|setback| setback.job.is_like(&job)).map(|it| it.count);
-        if let Err(problem) = outcome {
+    fn finish(&mut self, action: Action, outcome: Outcome) {
+        if let Err(problem) = &outcome {
             tracing::info!(pod = %Key::of(&*self.pod), reason = problem.reason, "{}", problem.message);
             self.agent.metrics.failed_actions.inc();
-            let count = before.unwrap_or(0).saturating_add(1);
-            let wait = match problem.reason.as_str() {
-                "ErrImagePull" => backoff::doubling(count, backoff::FIRST, backoff::LONGEST),
-                _ => backoff::doubling(count, FIRST_RETRY, LONGEST_RETRY),
-            };
-            let at = Timestamp::now();
-            self.memory.setbacks.insert(subject, Setback { job, problem, count, at, retry_at: at + wait });
-            return;
         }
-        if before.is_some() {
-            self.memory.setbacks.remove(&subject);
-        }
-        match action {
-            Action::StartSandbox { limits, .. } | Action::ResizePod { to: limits } => {
-                self.memory.pod_limits = Some(limits)
-            }
-            Action::Resize { id, to, .. } => {
-                let runs = &mut Arc::make_mut(&mut self.observed).runs;
-                runs.iter_mut().filter(|run| run.id == id).for_each(|run| run.limits = Some(to));
-            }
-            Action::StopSandbox { id } => {
-                let sandboxes = &mut Arc::make_mut(&mut self.observed).sandboxes;
-                sandboxes.iter_mut().filter(|sandbox| sandbox.id == id).for_each(|sandbox| sandbox.released = true);
-            }
-            Action::Release => self.memory.stage = Stage::Released,
-            Action::Erase => self.memory.stage = Stage::Erased,
-            _ => {}
-        }
+        jobs::note_end(&mut self.memory, Arc::make_mut(&mut self.observed), action, outcome, Timestamp::now());
     }
 }
