@@ -60,8 +60,8 @@ pub async fn maintain(agent: &Agent) {
     let services = async {
         if is_ours(agent, NetworkPart::Services) {
             proxy::maintain(agent, endpoints().await).await
-        } else {
-            proxy::withdraw().await
+        } else if let Err(error) = proxy::withdraw().await {
+            tracing::debug!("cannot remove the rules for Services: {error:#}");
         }
     };
     let balancers = async {
@@ -83,7 +83,7 @@ pub async fn maintain(agent: &Agent) {
 /// Removes the rules, routes and links of every part.
 pub async fn withdraw(cni_folder: &Path) -> Result<()> {
     crate::folders::remove(&cni_folder.join(bridge::FILE))?;
-    proxy::withdraw().await;
+    proxy::withdraw().await?;
     tokio::try_join!(async { masquerade::table().write().await }, async { policy::table().write().await })?;
     tool("ip", &["route", "flush", "table", "all", "proto", PROTOCOL], "").await?;
     for link in ["cni0", routes::TUNNEL] {

@@ -120,10 +120,8 @@ pub async fn maintain(agent: &Agent, endpoints: &Endpoints) {
 }
 
 /// Rules that nobody keeps current would take traffic from whatever has replaced them.
-pub async fn withdraw() {
-    if let Err(error) = table().write().await {
-        tracing::debug!("cannot remove the rules for Services: {error:#}");
-    }
+pub async fn withdraw() -> Result<()> {
+    table().write().await
 }
 
 fn note<K: Object>(
