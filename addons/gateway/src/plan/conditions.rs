@@ -19,7 +19,8 @@ pub fn stating(name: &str, holds: bool, reason: &str, message: &str) -> Value {
 pub fn stamp(status: &mut Value, old: &Value, generation: i64, now: Time) {
     let identity = |it: &Value| ["type", "status", "name", "parentRef", "controllerName"].map(|key| it[key].clone());
     for (field, items) in status.as_object_mut().into_iter().flatten() {
-        for item in items.as_array_mut().into_iter().flatten() {
+        // Other controllers' entries come through here, and no schema has checked them.
+        for item in items.as_array_mut().into_iter().flatten().filter(|it| it.is_object()) {
             let before = old[field].as_array().into_iter().flatten().find(|it| identity(it) == identity(item));
             if field != "conditions" {
                 stamp(item, before.unwrap_or(&Value::Null), generation, now);

@@ -170,3 +170,13 @@ fn a_status_is_written_once_and_leaves_other_controllers_theirs() {
     again.http_routes[0].status["parents"].as_array_mut().unwrap().push(json!({"controllerName": "example.com/other"}));
     assert!(again.plan(&Numbered, Time::now()).statuses.is_empty());
 }
+
+#[test]
+fn a_malformed_entry_of_another_controller_is_left_as_it_is() {
+    let mut objects = with_route(plain(), json!({"rules": [{"backendRefs": to(1)}]}));
+    let foreign = json!({"controllerName": "example.com/other", "conditions": ["Accepted"]});
+    objects.http_routes[0].status = json!({"parents": [foreign]});
+    let plan = objects.plan(&Numbered, Time::now());
+    let route = plan.statuses.iter().find(|it| it.key.name == "web").unwrap();
+    assert_eq!(route.value["parents"][0], foreign);
+}
