@@ -74,7 +74,7 @@ impl Disks {
 
     pub fn erase(&self, id: &str) -> Result<()> {
         let place = self.place(id)?;
-        Ok(if place.exists() { fs::remove_dir_all(place) } else { Ok(()) }?)
+        Ok(if place.try_exists()? { fs::remove_dir_all(place) } else { Ok(()) }?)
     }
 
     pub fn enlarge(&self, id: &str, bytes: u64) -> Result<u64> {
@@ -174,4 +174,15 @@ fn run(program: &str, flags: &[&str], subject: impl AsRef<OsStr>) -> Result<Stri
         Command::new(program).args(flags).arg(subject).output().with_context(|| format!("cannot run {program}"))?;
     ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_volume_that_cannot_be_looked_for_is_not_called_erased() {
+        let disks = Disks { folder: "/dev/null".into(), headroom: 1, turn: Mutex::default() };
+        assert!(disks.erase("pvc-a").is_err());
+    }
 }
