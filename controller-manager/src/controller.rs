@@ -16,6 +16,7 @@ use tracing::Instrument;
 use crate::clock::Clock;
 use crate::inventory::Inventory;
 use crate::metrics::Metrics;
+use crate::selection::PodsByLabel;
 use crate::writer::Writer;
 
 /// The most requests that one key has under way.
@@ -29,12 +30,14 @@ pub struct Context {
     pub client: Client,
     pub caches: Caches,
     pub inventory: Inventory,
+    pub pods_by_label: PodsByLabel,
     pub now: Clock,
 }
 
 impl Context {
     pub fn new(client: Client, now: Clock) -> Self {
-        Self { caches: Caches::new(client.clone()), inventory: Inventory::start(&client), client, now }
+        let caches = Caches::new(client.clone());
+        Self { inventory: Inventory::start(&client), pods_by_label: PodsByLabel::new(caches.of()), caches, client, now }
     }
 
     pub fn writer<K: Resource>(&self, client: &Client) -> Writer<K> {
@@ -47,6 +50,13 @@ impl Context {
 
     pub fn pods_by_node(&self) -> Index<Pod> {
         self.caches.of::<Pod>().index("node", |pod| vec![pod.spec.node_name.clone()])
+    }
+
+    /// By the text of each claim's [`Key`].
+    pub fn pods_by_claim(&self) -> Index<Pod> {
+        let claims_of =
+            |pod: &Pod| pod.claim_names().map(|name| Key::new(&pod.metadata.namespace, &name).to_string()).collect();
+        self.caches.of::<Pod>().index("claim", claims_of)
     }
 }
 

@@ -41,6 +41,7 @@ mod protection;
 mod quota;
 mod replica_set;
 mod root_ca;
+mod selection;
 mod service_account;
 mod stateful_set;
 mod taint_eviction;

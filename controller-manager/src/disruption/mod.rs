@@ -20,6 +20,7 @@ pub use self::stale::StaleDisruptions;
 use crate::clock::{Clock, sooner};
 use crate::controller::{Context, Controller, Outcome};
 use crate::inventory::{GroupKind, Inventory};
+use crate::selection::{PodsByLabel, might_select, selector_place};
 use crate::writer::Writer;
 
 const ACCOUNT: &str = "disruption-controller";
@@ -29,6 +30,7 @@ const RETRY_UNKNOWN_SIZE: Duration = Duration::from_secs(15);
 pub struct Budgets {
     budgets: Writer<PodDisruptionBudget>,
     pods: Cache<Pod>,
+    pods_by_label: PodsByLabel,
     deployments: Cache<Deployment>,
     replica_sets: Cache<ReplicaSet>,
     stateful_sets: Cache<StatefulSet>,
@@ -54,10 +56,12 @@ impl Controller for Budgets {
     const NAME: &'static str = "disruption";
 
     fn subscribe(&self, queue: &Queue<Key>) -> Vec<Subscription> {
-        let budgets = self.budgets.cache.clone();
+        let by_selector = self.budgets.cache.index("selector", |PodDisruptionBudget { metadata, spec, .. }| {
+            spec.selector.iter().map(|selector| selector_place(&metadata.namespace, &selector.match_labels)).collect()
+        });
         let of_pod = move |Pod { metadata, .. }: &Pod| {
-            let nearby = budgets.in_namespace(&metadata.namespace).into_iter();
-            let selecting = nearby.filter(|budget| selector(budget).is_some_and(|it| it.matches(&metadata.labels)));
+            let likely = might_select(&by_selector, metadata).into_iter();
+            let selecting = likely.filter(|budget| selector(budget).is_some_and(|it| it.matches(&metadata.labels)));
             Vec::from_iter(selecting.map(|budget| Key::of(&*budget)))
         };
         vec![
@@ -72,8 +76,8 @@ impl Controller for Budgets {
 
     async fn reconcile(&self, key: &Key) -> Outcome {
         let Some(budget) = self.budgets.cache.get(key) else { return Ok(None) };
-        let (budget, selector, mut pods) = (&*budget, selector(&budget), self.pods.in_namespace(&key.namespace));
-        pods.retain(|pod| selector.as_ref().is_some_and(|selector| selector.matches(&pod.metadata.labels)));
+        let budget = &*budget;
+        let pods = selector(budget).map(|it| self.pods_by_label.selected(&key.namespace, &it)).unwrap_or_default();
         let expected =
             if plan::needs_scale(budget) { self.expected(budget, &pods).await } else { Ok(pods.len() as i32) };
         // A failure of the API server says nothing about the budget.
@@ -106,6 +110,7 @@ impl Budgets {
         Self {
             budgets: context.writer(&client),
             pods: caches.of(),
+            pods_by_label: context.pods_by_label.clone(),
             deployments: caches.of(),
             replica_sets: caches.of(),
             stateful_sets: caches.of(),

@@ -78,7 +78,7 @@ fn hints(service: &Service, node: &str, zone: Option<&String>) -> Option<Box<End
     (for_zones.len() + for_nodes.len() > 0).then(|| EndpointHints { for_zones, for_nodes }.into())
 }
 
-/// `pods` are those of the Service's namespace.
+/// `pods` are of the Service's namespace. Those that it does not select are passed over.
 pub fn of_pods(service: &Service, pods: &[Arc<Pod>], zone_of: impl Fn(&str) -> Option<String>) -> Groups {
     let mut groups = Groups::new();
     for pod in pods.iter().filter(|pod| selects(service, pod) && !pod.is_finished()) {

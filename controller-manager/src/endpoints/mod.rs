@@ -9,11 +9,13 @@ use std::sync::Arc;
 
 use keelson_api::core::{Endpoints, Pod, Service};
 use keelson_api::meta::ObjectMeta;
+use keelson_api::{Operator, Requirement, Selector};
 use keelson_client::{Cache, Change, Key, Queue, Subscription, delete_exactly};
 use parking_lot::Mutex;
 
 pub use self::slices::{Mirrors, Slices};
 use crate::controller::{Context, Controller, Outcome, unless_namespace_ends};
+use crate::selection::{PodsByLabel, might_select, selector_place};
 use crate::writer::Writer;
 
 const ACCOUNT: &str = "endpoint-controller";
@@ -21,12 +23,26 @@ const MANAGER: &str = "endpoints.kubernetes.io/managed-by";
 const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
 
 fn services_of(services: &Cache<Service>) -> impl Fn(&Pod) -> Vec<Key> + use<> {
-    let services = services.clone();
+    let by_selector = services.index("selector", |service| {
+        let place = || selector_place(&service.metadata.namespace, &service.spec.selector);
+        Vec::from_iter(backend::has_selector(service).then(place))
+    });
     move |pod| {
-        let nearby =
-            if pod.status.pod_ips.is_empty() { Vec::new() } else { services.in_namespace(&pod.metadata.namespace) };
-        nearby.iter().filter(|service| backend::selects(service, pod)).map(|service| Key::of(&**service)).collect()
+        let likely = if pod.status.pod_ips.is_empty() { Vec::new() } else { might_select(&by_selector, &pod.metadata) };
+        likely.iter().filter(|service| backend::selects(service, pod)).map(|service| Key::of(&**service)).collect()
     }
+}
+
+fn pods_of(service: &Service, pods: &PodsByLabel) -> Vec<Arc<Pod>> {
+    if !backend::has_selector(service) {
+        return Vec::new();
+    }
+    let requirements = service.spec.selector.iter().map(|(key, value)| Requirement {
+        key: key.clone(),
+        operator: Operator::Equals,
+        values: vec![value.clone()],
+    });
+    pods.selected(&service.metadata.namespace, &Selector { requirements: requirements.collect() })
 }
 
 fn wanted(service: &Service, pods: &[Arc<Pod>], existing: Option<&Endpoints>) -> Endpoints {
@@ -44,6 +60,7 @@ pub struct OlderEndpoints {
     endpoints: Writer<Endpoints>,
     services: Cache<Service>,
     pods: Cache<Pod>,
+    pods_by_label: PodsByLabel,
     /// Endpoints have no owner. Hand-written ones go with their Service too, but may be there before it.
     deleted: Arc<Mutex<HashSet<Key>>>,
 }
@@ -51,7 +68,13 @@ pub struct OlderEndpoints {
 impl OlderEndpoints {
     pub fn new(context: &Context) -> Self {
         let endpoints = context.writer(&context.acting_as(ACCOUNT));
-        Self { endpoints, services: context.caches.of(), pods: context.caches.of(), deleted: Arc::default() }
+        Self {
+            endpoints,
+            services: context.caches.of(),
+            pods: context.caches.of(),
+            pods_by_label: context.pods_by_label.clone(),
+            deleted: Arc::default(),
+        }
     }
 }
 
@@ -83,7 +106,7 @@ impl Controller for OlderEndpoints {
                 self.endpoints.delete(&left, &delete_exactly(&left.metadata)).await?;
             }
             (Some(service), existing) if backend::has_selector(&service) => {
-                let wanted = wanted(&service, &self.pods.in_namespace(&key.namespace), existing.as_deref());
+                let wanted = wanted(&service, &pods_of(&service, &self.pods_by_label), existing.as_deref());
                 match existing {
                     None => _ = unless_namespace_ends(self.endpoints.create(&wanted).await)?,
                     Some(existing) if *existing != wanted => _ = self.endpoints.update(&wanted).await?,

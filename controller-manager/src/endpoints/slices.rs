@@ -7,9 +7,10 @@ use keelson_api::meta::ObjectMeta;
 use keelson_client::{Cache, Change, Index, Key, Queue, Recorder, Result, Subscription, delete_exactly};
 
 use super::backend::{self, Groups, Shape};
-use super::{packing, services_of};
+use super::{packing, pods_of, services_of};
 use crate::controller::{Context, Controller, Outcome, for_all, unless_namespace_ends};
 use crate::pods::name_prefix;
+use crate::selection::PodsByLabel;
 use crate::writer::Writer;
 
 const SERVICE: &str = "kubernetes.io/service-name";
@@ -74,13 +75,22 @@ pub struct Slices {
     managed: Managed,
     services: Cache<Service>,
     pods: Cache<Pod>,
+    pods_by_label: PodsByLabel,
+    pods_by_node: Index<Pod>,
     nodes: Cache<Node>,
 }
 
 impl Slices {
     pub fn new(context: &Context) -> Self {
         let managed = Managed::new(context, "endpointslice-controller", "endpointslice-controller.k8s.io");
-        Self { managed, services: context.caches.of(), pods: context.caches.of(), nodes: context.caches.of() }
+        Self {
+            managed,
+            services: context.caches.of(),
+            pods: context.caches.of(),
+            pods_by_label: context.pods_by_label.clone(),
+            pods_by_node: context.pods_by_node(),
+            nodes: context.caches.of(),
+        }
     }
 }
 
@@ -91,16 +101,14 @@ impl Controller for Slices {
     const NAME: &'static str = "endpointslice";
 
     fn subscribe(&self, queue: &Queue<Key>) -> Vec<Subscription> {
-        let (services, woken) = (self.services.clone(), queue.clone());
+        let (of_pod, pods_by_node, woken) = (services_of(&self.services), self.pods_by_node.clone(), queue.clone());
         let on_node_change = move |change: &Change<Node>| {
-            let zone = |node: &Node| node.metadata.label(ZONE).map(str::to_owned);
-            let is_moved = match change {
-                Change::Modified { old, new } => zone(old) != zone(new),
-                Change::Added(node) | Change::Deleted(node) => zone(node).is_some(),
+            let moved = match change {
+                Change::Modified { old, new } if old.metadata.label(ZONE) != new.metadata.label(ZONE) => new,
+                Change::Added(node) | Change::Deleted(node) if node.metadata.label(ZONE).is_some() => node,
+                _ => return,
             };
-            if is_moved {
-                services.all().iter().for_each(|service| woken.add(Key::of(&**service)));
-            }
+            pods_by_node.get(&moved.metadata.name).iter().flat_map(|pod| of_pod(pod)).for_each(|key| woken.add(key));
         };
         vec![
             self.services.feed(queue, |service| [Key::of(service)]),
@@ -115,7 +123,7 @@ impl Controller for Slices {
             return Ok(None);
         };
         let zone_of = |node: &str| self.nodes.get(&Key::cluster(node))?.metadata.labels.get(ZONE).cloned();
-        let mut groups = backend::of_pods(&service, &self.pods.in_namespace(&key.namespace), zone_of);
+        let mut groups = backend::of_pods(&service, &pods_of(&service, &self.pods_by_label), zone_of);
         // An empty slice tells a reader that there are no endpoints, and not that they are yet to come.
         for family in backend::families(&service).filter(|_| backend::has_selector(&service)) {
             if groups.iter().all(|(shape, _)| shape.family != family) {

@@ -13,9 +13,8 @@ use keelson_api::autoscaling::Scale;
 use keelson_api::autoscaling_v2::{
     HPAScalingRules, HorizontalPodAutoscaler as Autoscaler, HorizontalPodAutoscalerCondition as Condition,
 };
-use keelson_api::core::Pod;
 use keelson_api::{Message, Resource, Selector, Time, wire};
-use keelson_client::{Cache, Change, Client, Key, Queue, Recorder, Request, Subscription};
+use keelson_client::{Change, Client, Key, Queue, Recorder, Request, Subscription};
 use parking_lot::Mutex;
 
 use self::metric::Subject;
@@ -25,6 +24,7 @@ use crate::clock::Clock;
 use crate::controller::{Context, Controller, Outcome};
 use crate::inventory::Inventory;
 use crate::pods::state::is_active;
+use crate::selection::PodsByLabel;
 use crate::writer::Writer;
 
 const ACCOUNT: &str = "horizontal-pod-autoscaler";
@@ -32,7 +32,7 @@ const USUAL_TOLERANCE: f64 = 0.1;
 
 pub struct HorizontalScaling {
     autoscalers: Writer<Autoscaler>,
-    pods: Cache<Pod>,
+    pods: PodsByLabel,
     /// With the UID of the autoscaler that each is about.
     histories: Mutex<HashMap<Key, (String, History)>>,
     inventory: Inventory,
@@ -81,7 +81,7 @@ impl HorizontalScaling {
         let client = context.acting_as(ACCOUNT);
         Self {
             autoscalers: context.writer(&client),
-            pods: context.caches.of(),
+            pods: context.pods_by_label.clone(),
             histories: Mutex::default(),
             inventory: context.inventory.clone(),
             recorder: Recorder::new(&client, ACCOUNT, ""),
@@ -130,8 +130,8 @@ impl Round<'_> {
         let (Autoscaler { metadata, spec, .. }, selector) = (self.autoscaler.clone(), selector_of(scale));
         let selector = &self.or_tell("ScalingActive", "InvalidSelector", selector)?;
         self.or_tell("ScalingActive", "AmbiguousSelector", self.is_alone())?;
-        let mut pods = pods.in_namespace(&metadata.namespace);
-        pods.retain(|pod| is_active(pod) && selector.matches(&pod.metadata.labels));
+        let mut pods = pods.selected(&metadata.namespace, selector);
+        pods.retain(|pod| is_active(pod));
         let margin = |rules: Option<&HPAScalingRules>| {
             rules.and_then(|it| it.tolerance).map_or(USUAL_TOLERANCE, |it| it.milli_value() as f64 / 1000.0)
         };

@@ -34,6 +34,7 @@ use crate::controller::{Context, Controller, Outcome};
 use crate::horizontal::selector_of;
 use crate::inventory::Inventory;
 use crate::pods::state::is_active;
+use crate::selection::PodsByLabel;
 
 const ACCOUNT: &str = "vertical-pod-autoscaler";
 const RETRY_INSTALL: Duration = Duration::from_secs(2);
@@ -42,6 +43,7 @@ pub struct VerticalScaling {
     autoscalers: Api<Unstructured>,
     checkpoints: Api<Unstructured>,
     pods: Cache<Pod>,
+    pods_by_label: PodsByLabel,
     daemon_sets: Cache<DaemonSet>,
     jobs: Cache<Job>,
     cron_jobs: Cache<CronJob>,
@@ -122,6 +124,7 @@ impl VerticalScaling {
             autoscalers: client.custom(definitions::resource(AUTOSCALER)),
             checkpoints: client.custom(definitions::resource(CHECKPOINT)),
             pods: caches.of(),
+            pods_by_label: context.pods_by_label.clone(),
             daemon_sets: caches.of(),
             jobs: caches.of(),
             cron_jobs: caches.of(),
@@ -140,8 +143,7 @@ impl VerticalScaling {
             let mark = Patch::Merge(json!({"metadata": {"annotations": {SELECTOR: selector.to_string()}}}));
             self.autoscalers.patch(&Key::new(namespace, name), &mark).await?;
         }
-        let mut pods = self.pods.in_namespace(namespace);
-        pods.retain(|pod| selector.matches(&pod.metadata.labels));
+        let mut pods = self.pods_by_label.selected(namespace, &selector);
         if is_ours(autoscaler) && !pods.is_empty() {
             let usage = self.client.api::<PodMetrics>().list(&Query::namespace(namespace).labels(&selector)).await;
             let usage = usage.context("cannot read metrics.k8s.io")?.items;

@@ -190,17 +190,15 @@ impl Controller for Attachments {
 impl Attachments {
     pub fn new(context: &Context) -> Self {
         let (client, caches) = (context.acting_as(ACCOUNT), &context.caches);
-        let (attachments, pods) = (caches.of::<VolumeAttachment>(), caches.of::<Pod>());
-        let claims_of =
-            |pod: &Pod| pod.claim_names().map(|name| Key::new(&pod.metadata.namespace, &name).to_string()).collect();
+        let attachments = caches.of::<VolumeAttachment>();
         Self {
             attachments: context.writer(&client),
             by_node: attachments.index("node", |it| vec![it.spec.node_name.clone()]),
             by_volume: attachments.index("volume", |it| vec![volume_of(it).to_owned()]),
             nodes: context.writer(&client),
             pods_by_node: context.pods_by_node(),
-            pods_by_claim: pods.index("claim", claims_of),
-            pods,
+            pods_by_claim: context.pods_by_claim(),
+            pods: caches.of(),
             claims: caches.of(),
             volumes: caches.of(),
             drivers: caches.of(),
