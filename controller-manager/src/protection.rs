@@ -6,11 +6,11 @@ use std::time::Duration;
 use keelson_api::Resource;
 use keelson_api::core::{PersistentVolume, PersistentVolumeClaim, Pod};
 use keelson_api::storage::VolumeAttributesClass;
-use keelson_client::{Cache, Client, Key, Query, Queue, Result, ResultExt, Subscription};
+use keelson_client::{Cache, Client, Index, Key, Query, Queue, Result, ResultExt, Subscription};
 
 use crate::controller::{Context, Controller, Outcome};
 
-/// Few objects wait to be deleted, so each asks the API server in turn, and no cache of their users is kept.
+/// Few objects wait to be deleted, so each looks for its users at an interval.
 const ASK_EVERY: Duration = Duration::from_secs(2);
 
 pub trait Protected: Resource {
@@ -18,17 +18,27 @@ pub trait Protected: Resource {
     const ACCOUNT: &str;
     const FINALIZER: &str;
 
+    /// Spares the API server the question. A cache may lack a user, so it can only say yes.
+    fn has_cached_user(&self, _pods_by_claim: &Index<Pod>) -> bool {
+        false
+    }
+
     fn is_in_use(&self, client: &Client) -> impl Future<Output = Result<bool>> + Send;
 }
 
 pub struct Protection<K> {
     objects: Cache<K>,
+    pods_by_claim: Index<Pod>,
     client: Client,
 }
 
 impl<K: Protected> Protection<K> {
     pub fn new(context: &Context) -> Self {
-        Self { objects: context.caches.of(), client: context.acting_as(K::ACCOUNT) }
+        Self {
+            objects: context.caches.of(),
+            pods_by_claim: context.pods_by_claim(),
+            client: context.acting_as(K::ACCOUNT),
+        }
     }
 }
 
@@ -46,7 +56,7 @@ impl<K: Protected> Controller for Protection<K> {
         let Some(mut object) = self.objects.get(key).filter(waits).map(|object| K::clone(&object)) else {
             return Ok(None);
         };
-        if object.is_in_use(&self.client).await? {
+        if object.has_cached_user(&self.pods_by_claim) || object.is_in_use(&self.client).await? {
             return Ok(Some(ASK_EVERY));
         }
         object.metadata_mut().finalizers.retain(|name| name != K::FINALIZER);
@@ -59,6 +69,10 @@ impl Protected for PersistentVolumeClaim {
     const CONTROLLER: &str = "claim-protection";
     const ACCOUNT: &str = "pvc-protection-controller";
     const FINALIZER: &str = "kubernetes.io/pvc-protection";
+
+    fn has_cached_user(&self, pods_by_claim: &Index<Pod>) -> bool {
+        pods_by_claim.get(&Key::of(self).to_string()).iter().any(|pod| holds(pod, &self.metadata.name))
+    }
 
     async fn is_in_use(&self, client: &Client) -> Result<bool> {
         let pods = client.api::<Pod>().list(&Query::namespace(&self.metadata.namespace)).await?;
