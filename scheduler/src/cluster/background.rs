@@ -46,6 +46,24 @@ pub trait Surrounding: Resource {
     fn record(&self, exists: bool, background: &mut Background) -> bool;
 }
 
+/// Does the work once for each [`Surrounding`] kind, which has the given name meanwhile.
+macro_rules! for_each_surrounding {
+    ($kind:ident => $work:expr) => {
+        for_each_surrounding!($kind => $work;
+            core::Namespace, core::Service, core::ReplicationController, apps::ReplicaSet, apps::StatefulSet,
+            policy::PodDisruptionBudget, core::PersistentVolumeClaim, core::PersistentVolume, storage::StorageClass,
+            storage::CSIDriver, storage::CSINode, storage::CSIStorageCapacity
+        )
+    };
+    ($kind:ident => $work:expr; $($group:ident::$name:ident),*) => {{
+        $({
+            type $kind = keelson_api::$group::$name;
+            $work;
+        })*
+    }};
+}
+pub(crate) use for_each_surrounding;
+
 impl Background {
     pub fn budgets(&self, namespace: &str) -> impl Iterator<Item = &Budget> {
         self.namespaces.get(namespace).into_iter().flat_map(|contents| contents.budgets.values())

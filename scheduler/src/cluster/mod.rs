@@ -19,6 +19,7 @@ use keelson_api::core::Node;
 use keelson_client::Key;
 
 pub use self::amounts::Amounts;
+pub(crate) use self::background::for_each_surrounding;
 pub use self::background::{Background, Budget, Surrounding};
 use self::census::Census;
 use self::journal::Journal;

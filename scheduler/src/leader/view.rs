@@ -4,23 +4,20 @@ use std::sync::Arc;
 
 use futures::future::{BoxFuture, FutureExt, join_all};
 use keelson_api::Resource;
-use keelson_api::apps::{ReplicaSet, StatefulSet};
-use keelson_api::core::{
-    Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Service,
-};
-use keelson_api::policy::PodDisruptionBudget;
-use keelson_api::storage::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass};
+use keelson_api::core::{Node, Pod};
+use keelson_api::storage::StorageClass;
 use keelson_client::{Cache, Change, Client, Query, Subscription};
 
 use super::Term;
-use crate::{Surrounding, cluster};
+use crate::Surrounding;
+use crate::cluster::{self, for_each_surrounding};
 
 pub struct View {
     pub pods: Cache<Pod>,
     /// The pods come last, so that they meet all else.
     feeds: Vec<Box<dyn Feed>>,
-    /// Never waited for: the role `system:kube-scheduler` alone cannot read them, and a late one only delays its claims.
-    classes: Box<dyn Feed>,
+    /// Storage classes. The role `system:kube-scheduler` alone cannot read them, and a late one only delays its claims.
+    never_awaited: Vec<Box<dyn Feed>>,
 }
 
 trait Feed: Send + Sync {
@@ -60,22 +57,14 @@ impl View {
         let unfinished = Query::all().field_not("status.phase", "Succeeded").field_not("status.phase", "Failed");
         let pods = Cache::start_trimmed(client.api(), unfinished, cluster::pod::trim);
         let nodes = Cache::start_trimmed(client.api(), Query::all(), cluster::node::trim);
-        let feeds = vec![
-            surrounding::<Namespace>(client),
-            surrounding::<Service>(client),
-            surrounding::<ReplicationController>(client),
-            surrounding::<ReplicaSet>(client),
-            surrounding::<StatefulSet>(client),
-            surrounding::<PodDisruptionBudget>(client),
-            surrounding::<PersistentVolumeClaim>(client),
-            surrounding::<PersistentVolume>(client),
-            surrounding::<CSIDriver>(client),
-            surrounding::<CSINode>(client),
-            surrounding::<CSIStorageCapacity>(client),
-            Box::new((nodes, Term::node_changed as Handler<Node>)),
-            Box::new((pods.clone(), Term::pod_changed as Handler<Pod>)),
-        ];
-        Self { pods, feeds, classes: surrounding::<StorageClass>(client) }
+        let (mut feeds, mut never_awaited) = (Vec::new(), Vec::new());
+        for_each_surrounding!(K => {
+            let list = if K::TYPE.kind == StorageClass::TYPE.kind { &mut never_awaited } else { &mut feeds };
+            list.push(surrounding::<K>(client));
+        });
+        feeds.push(Box::new((nodes, Term::node_changed as Handler<Node>)));
+        feeds.push(Box::new((pods.clone(), Term::pod_changed as Handler<Pod>)));
+        Self { pods, feeds, never_awaited }
     }
 
     pub async fn synced(&self) {
@@ -87,6 +76,6 @@ impl View {
     }
 
     pub(super) fn subscribe(&self, term: &Arc<Term>) -> Vec<Subscription> {
-        [&self.classes].into_iter().chain(&self.feeds).map(|feed| feed.subscribe(term.clone())).collect()
+        self.never_awaited.iter().chain(&self.feeds).map(|feed| feed.subscribe(term.clone())).collect()
     }
 }

@@ -8,15 +8,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use keelson_api::apps::{ReplicaSet, StatefulSet};
-use keelson_api::core::{
-    Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Service,
-};
-use keelson_api::policy::PodDisruptionBudget;
-use keelson_api::storage::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass};
+use keelson_api::core::{Node, Pod};
 use keelson_client::{Client, Key, Query};
 
 pub use self::explanation::{Explanation, Verdict};
+use crate::cluster::for_each_surrounding;
 use crate::engine::BACKOFF;
 use crate::{Engine, Profile, Surrounding};
 
@@ -35,8 +31,9 @@ pub struct Question {
 }
 
 pub async fn answer(question: &Question, client: &Client, profiles: &[Arc<Profile>]) -> Result<()> {
-    for (index, (title, mut pod)) in subjects(question, client).await?.into_iter().enumerate() {
-        let mut engine = survey(client, profiles).await.context("cannot read the cluster")?;
+    let subjects = subjects(question, client).await?;
+    let mut engine = survey(client, profiles).await.context("cannot read the cluster")?;
+    for (index, (title, mut pod)) in subjects.into_iter().enumerate() {
         let is_placed = question.filename.is_none() && !pod.spec.node_name.is_empty();
         let placed = is_placed.then(|| std::mem::take(&mut pod.spec.node_name));
         let own = profiles.iter().find(|profile| profile.name == pod.spec.scheduler_name);
@@ -90,18 +87,7 @@ async fn survey(client: &Client, profiles: &[Arc<Profile>]) -> Result<Engine> {
         Ok(())
     }
     let mut engine = Engine::with_profiles(profiles.iter().cloned(), BACKOFF);
-    record::<Namespace>(client, &mut engine).await?;
-    record::<Service>(client, &mut engine).await?;
-    record::<ReplicationController>(client, &mut engine).await?;
-    record::<ReplicaSet>(client, &mut engine).await?;
-    record::<StatefulSet>(client, &mut engine).await?;
-    record::<PodDisruptionBudget>(client, &mut engine).await?;
-    record::<PersistentVolumeClaim>(client, &mut engine).await?;
-    record::<PersistentVolume>(client, &mut engine).await?;
-    record::<StorageClass>(client, &mut engine).await?;
-    record::<CSIDriver>(client, &mut engine).await?;
-    record::<CSINode>(client, &mut engine).await?;
-    record::<CSIStorageCapacity>(client, &mut engine).await?;
+    for_each_surrounding!(K => record::<K>(client, &mut engine).await?);
     client.api::<Node>().list(&Query::all()).await?.items.iter().for_each(|node| engine.apply_node(node));
     client.api::<Pod>().list(&Query::all()).await?.items.into_iter().for_each(|pod| engine.apply_pod(&Arc::new(pod)));
     Ok(engine)
