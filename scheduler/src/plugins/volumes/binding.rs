@@ -108,7 +108,8 @@ impl Plugin for VolumeBinding {
             return Ok(None);
         }
         self.offers.lock().clear();
-        let needs = Needs::of(&pod.pod, cluster.storage(), self.reserved.lock().values().flatten().cloned().collect())?;
+        let promised = Vec::from_iter(self.reserved.lock().values().flatten().cloned());
+        let needs = Needs::of(&pod.pod, cluster.storage(), &promised)?;
         Ok(filter(move |node| needs.on(node).map(|choices| _ = self.offers.lock().insert(node.name.clone(), choices))))
     }
 
