@@ -1,8 +1,8 @@
 //! `keelson`: installs clusters on machines, and runs labs, which are whole clusters on one.
 //!
 //! `commands` has a file for each verb, `machine` is one machine of a cluster, `lab` describes a lab and builds its
-//! parts, `fault` breaks one, `chaos` judges how it takes that, `remote` asks components, `system` wraps Linux, and
-//! `internal` holds the helpers that run inside a lab.
+//! parts, `flags` and `subjects` are what those two share, `fault` breaks a lab, `chaos` judges how it takes that,
+//! `remote` asks components, `system` wraps Linux, and `internal` holds the helpers that run inside a lab.
 //!
 //! Invariants:
 //! - Components are driven only through their flags and their public APIs.
@@ -15,10 +15,12 @@ mod bench;
 mod chaos;
 mod commands;
 mod fault;
+mod flags;
 mod internal;
 mod lab;
 mod machine;
 mod remote;
+mod subjects;
 mod system;
 mod waterfall;
 mod why;

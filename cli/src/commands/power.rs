@@ -6,7 +6,7 @@ use crate::commands::progress::step;
 use crate::commands::startup::Startup;
 use crate::commands::{down, up};
 use crate::fault::Ledger;
-use crate::lab::programs::{Program, Role};
+use crate::lab::programs::{ADDONS, Program, Role};
 use crate::lab::{Choice, network, preflight};
 use crate::system;
 
@@ -15,16 +15,8 @@ pub fn stop(choice: &Choice) -> Result<()> {
     step("Stopping", || {
         lab.kill(&[Program::SUPERVISOR])?;
         // Clients first, so that the leaders can give up their Leases.
-        let clients = [
-            Role::Gateway,
-            Role::LocalStorage,
-            Role::GitOps,
-            Role::Proxy,
-            Role::NodeAgent,
-            Role::Containerd,
-            Role::Scheduler,
-            Role::ControllerManager,
-        ];
+        let core = [Role::Proxy, Role::NodeAgent, Role::Containerd, Role::Scheduler, Role::ControllerManager];
+        let clients = [&ADDONS[..], &core].concat();
         for roles in [&clients[..], &[Role::ApiServer], &[Role::Store]] {
             lab.stop(&Vec::from_iter(roles.iter().flat_map(|&role| lab.layout.shape.programs_of(role))))?;
         }

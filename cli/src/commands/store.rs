@@ -10,10 +10,12 @@ use crate::commands::down;
 use crate::commands::progress::{say, step};
 use crate::commands::startup::Startup;
 use crate::fault::Ledger;
+use crate::flags::{self, Flags};
+use crate::lab::arguments::initial_cluster;
 use crate::lab::inspect::Inspector;
 use crate::lab::keyring::{KEYRING, Keyring};
 use crate::lab::layout::Host;
-use crate::lab::programs::{Program, Role, initial_cluster};
+use crate::lab::programs::{Program, Role};
 use crate::lab::{AnyChoice, Lab, network};
 use crate::system::{self, tools};
 
@@ -84,7 +86,7 @@ pub fn run(Args { lab, verb }: Args) -> Result<()> {
         Verb::Backup { file } => format!("{}\n{}", backup(lab, &file)?, save_keys(lab, &file)?),
         Verb::Restore { file } => changing().and_then(|_lock| {
             take_keys(lab, &file)?;
-            restore(lab, &std::path::absolute(file)?)
+            restore(lab, &file)
         })?,
         Verb::Recover { survivor } => changing().and_then(|_lock| recover(lab, lab.layout.shape.store(&survivor)?))?,
         Verb::Replace { member } => changing().and_then(|_lock| replace(lab, lab.layout.shape.store(&member)?))?,
@@ -105,7 +107,12 @@ pub fn run(Args { lab, verb }: Args) -> Result<()> {
 fn tool(verb: &str, arguments: impl IntoIterator<Item = String>) -> Result<String> {
     let program = tools::find(Role::Store.executable()).context("keelson-store is not installed")?;
     let arguments: Vec<_> = [verb.to_owned()].into_iter().chain(arguments).collect();
-    tools::run(&program.to_string_lossy(), &Vec::from_iter(arguments.iter().map(String::as_str)))
+    tools::run(&program.to_string_lossy(), &arguments)
+}
+
+/// Makes a member's data folder from a backup. `place` says which member, and where.
+pub fn unpack(file: &Path, place: Flags) -> Result<String> {
+    tool("restore", flags::words(place).chain([std::path::absolute(file)?.display().to_string()]))
 }
 
 /// The members that answer: the leader, and then the most advanced.
@@ -161,10 +168,12 @@ fn restore(lab: &Lab, file: &Path) -> Result<String> {
     let mut report = String::new();
     for &host in &hosts {
         system::remove(&draft(host))?;
-        let place = [("name", host.to_string()), ("data-dir", draft(host).display().to_string())];
-        let flags = place.into_iter().chain([("initial-cluster", initial_cluster(&lab.layout))]);
-        let flags = flags.map(|(flag, value)| format!("--{flag}={value}"));
-        report = tool("restore", flags.chain([file.display().to_string()]))?;
+        let place = vec![
+            ("name", host.to_string()),
+            ("data-dir", draft(host).display().to_string()),
+            ("initial-cluster", initial_cluster(&lab.layout)),
+        ];
+        report = unpack(file, place)?;
     }
     let was_running = lab.running(Program::SUPERVISOR)?.is_some();
     lab.kill(&members(&hosts))?;

@@ -57,9 +57,8 @@ fn mount_own_files(lab: &Lab, host: Host) -> Result<()> {
         let path = tools::find(name).with_context(|| format!("{name} is not installed"))?.canonicalize()?;
         Ok(path.parent().unwrap_or(&path).to_owned())
     };
-    let agents = shape
-        .programs_on(host)
-        .filter(|program| matches!(program.role, Role::NodeAgent | Role::Gateway | Role::LocalStorage | Role::Proxy));
+    let agents =
+        shape.programs_on(host).filter(|program| program.role.is_node_service() && program.role != Role::Containerd);
     let needed = agents.map(folder_of).chain([Ok(lab.folder.canonicalize()?)]).collect::<Result<BTreeSet<_>>>()?;
     let covered = needed.into_iter().filter(|folder| PRIVATE.iter().any(|private| folder.starts_with(private)));
     let kept = covered.map(|folder| Ok((File::open(&folder)?, folder))).collect::<Result<Vec<_>>>()?;

@@ -69,7 +69,7 @@ fn tend(lab: &Lab, backoffs: &mut BTreeMap<Program, Backoff>) -> Result<(Vec<Own
     for program in lab.layout.shape.programs().into_iter().filter(|program| *program != Program::SUPERVISOR) {
         let backoff = backoffs.entry(program).or_default();
         let exit = lab.running(program)?.map(|handle| handle.watch()).transpose()?.flatten();
-        let lacks_node = program.role.needs_init() && lab.init_pid(program.host).is_err();
+        let lacks_node = program.role.is_node_service() && lab.init_pid(program.host).is_err();
         if exit.is_some() || held.contains(&program) || lacks_node {
             backoff.due = None;
             exits.extend(exit);

@@ -6,9 +6,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::flags::STORE_QUOTA_BYTES;
 use crate::lab::engine::{BALLAST, Engine, Filter, RESTORE_RULES};
 use crate::lab::layout::Host;
-use crate::lab::programs::{Program, Role, STORE_QUOTA_BYTES};
+use crate::lab::programs::{Program, Role};
 use crate::lab::{Lab, images};
 use crate::system::tools;
 
@@ -111,7 +112,7 @@ impl Docker<'_> {
 }
 
 fn shares_container(program: Program) -> bool {
-    matches!(program.role, Role::Containerd | Role::NodeAgent | Role::Gateway | Role::LocalStorage)
+    program.role.is_node_service()
 }
 
 impl Engine for Docker<'_> {

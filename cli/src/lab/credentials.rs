@@ -6,10 +6,14 @@ use anyhow::Result;
 use base64::Engine;
 use keelson_pki::{Authority, Issued, Pem, Subject};
 
+use crate::flags::Pki;
 use crate::lab::Lab;
 use crate::lab::keyring::{KEYRING, Keyring};
 use crate::lab::layout::Host;
 use crate::lab::programs::Role;
+use crate::subjects::{
+    self, AGENT_CLIENT, FRONT_PROXY_CA, FRONT_PROXY_CLIENT, GATEWAY_USER, GITOPS_USER, PROXY_USER, STORAGE_USER,
+};
 use crate::system::write_private;
 
 /// For the user's own shell.
@@ -18,27 +22,15 @@ pub const OUTER_KUBECONFIG: &str = "kubeconfig";
 pub const INNER_KUBECONFIG: &str = "pki/admin.kubeconfig";
 /// The public key of service accounts' tokens. kube-apiserver cannot take it from the private one.
 pub const TOKEN_VERIFIER: &str = "pki/service-accounts.pub";
-/// With these an API server vouches for its users to the API servers that extend it.
-pub const FRONT_PROXY_CA: &str = "front-proxy-ca";
-pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
-/// Whom a node follows the cluster's network as.
-pub const PROXY_USER: &str = "kube-proxy";
-pub const GATEWAY_USER: &str = "keelson-gateway";
-pub const GITOPS_USER: &str = "keelson-gitops";
-pub const STORAGE_USER: &str = "keelson-local-storage";
 
-/// The names by which pods and the user's shell know the API.
-const API_NAMES: [&str; 7] = [
-    "localhost",
-    "127.0.0.1",
-    "10.96.0.1",
-    "kubernetes",
-    "kubernetes.default",
-    "kubernetes.default.svc",
-    "kubernetes.default.svc.cluster.local",
-];
+/// The user's shell reaches the API on loopback, and pods at the first address of the Services' range.
+const API_HOSTS: [&str; 3] = ["localhost", "127.0.0.1", "10.96.0.1"];
 
 impl Lab {
+    pub fn pki(&self) -> Pki {
+        Pki { folder: self.folder.join("pki"), only_key: None }
+    }
+
     pub fn certificate(&self, name: &str) -> String {
         self.path(format!("pki/{name}.crt"))
     }
@@ -73,7 +65,7 @@ pub fn complete(lab: &Lab) -> Result<()> {
     for user in [PROXY_USER, GATEWAY_USER, GITOPS_USER, STORAGE_USER] {
         if !exists(lab.kubeconfig(user))? {
             let authority = cluster_authority(lab)?;
-            admit(lab, &authority, user, &authority.issue(&Subject::client(&format!("system:{user}")))?)?;
+            admit(lab, &authority, user, &authority.issue(&subjects::user(user))?)?;
         }
     }
     Ok(())
@@ -111,19 +103,19 @@ fn for_cluster(lab: &Lab, authority: &Authority) -> Result<()> {
     for host in layout.shape.control_hosts() {
         // The balancer passes TLS through.
         let addresses = [host, Host::Door].map(|host| layout.address(host).to_string());
-        let names = API_NAMES.into_iter().chain(addresses.iter().map(String::as_str));
-        issue(&Role::ApiServer.on(host).name(), Subject::server("kube-apiserver", names))?;
+        let hosts = API_HOSTS.map(String::from).into_iter().chain(addresses);
+        issue(&Role::ApiServer.on(host).name(), subjects::api_server(hosts))?;
         for program in [Role::Scheduler.on(host), Role::ControllerManager.on(host)] {
             issue(&program.name(), Subject::server(&program.name(), [program.address(layout)]))?;
         }
     }
-    issue("agent-client", Subject::client("kube-apiserver-kubelet-client").in_group("system:masters"))?;
-    for role in ["scheduler", "controller-manager"] {
-        admit(lab, authority, role, &authority.issue(&Subject::client(&format!("system:kube-{role}")))?)?;
+    issue(AGENT_CLIENT, subjects::agent_client())?;
+    for (name, subject) in subjects::elected() {
+        admit(lab, authority, name, &authority.issue(&subject)?)?;
     }
     layout.shape.node_hosts().try_for_each(|host| for_node(lab, authority, host))?;
 
-    admit(lab, authority, "admin", &issue("admin", Subject::client("admin").in_group("system:masters"))?)?;
+    admit(lab, authority, "admin", &issue("admin", subjects::master("admin"))?)?;
     write_outer_kubeconfig(lab)
 }
 
@@ -145,8 +137,7 @@ fn for_node(lab: &Lab, authority: &Authority, host: Host) -> Result<()> {
     let name = host.to_string();
     let server = Subject::server(&name, [name.clone(), lab.layout.address(host).to_string()]);
     save(lab, &name, &authority.issue(&server)?)?;
-    let user = Subject::client(&format!("system:node:{name}")).in_group("system:nodes");
-    admit(lab, authority, &name, &authority.issue(&user)?)
+    admit(lab, authority, &name, &authority.issue(&subjects::node(&name))?)
 }
 
 /// Writes a kubeconfig for use inside the lab.

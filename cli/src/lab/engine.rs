@@ -7,9 +7,10 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
+use crate::flags::STORE_QUOTA_BYTES;
 use crate::lab::containers::Docker;
 use crate::lab::layout::Host;
-use crate::lab::programs::{Program, Role, STORE_QUOTA_BYTES};
+use crate::lab::programs::{Program, Role};
 use crate::lab::{Lab, images, node};
 use crate::system::{self, tools};
 

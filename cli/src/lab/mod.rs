@@ -1,5 +1,6 @@
 //! A lab: its record, its folder, and the parts that it is built from.
 
+pub mod arguments;
 mod choice;
 pub mod containers;
 pub mod credentials;

@@ -92,7 +92,7 @@ impl Lab {
         if !self.layout.shape.has_namespaces() || role == Role::Supervisor {
             return Ok(());
         }
-        if role.needs_init() {
+        if role.is_node_service() {
             return namespaces::enter_process(self.init_pid(host)?);
         }
         self.enter_network(host)?;

@@ -8,10 +8,12 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use serde_json::json;
 
-use crate::lab::credentials::{FRONT_PROXY_CA, PROXY_USER, TOKEN_VERIFIER};
+use crate::flags::Flags;
+use crate::lab::credentials::TOKEN_VERIFIER;
 use crate::lab::layout::{Host, Network, POD_RANGE, SERVICE_RANGE, STORE_PEER_PORT, STORE_PORT, Shape};
-use crate::lab::programs::{COMPONENTS, Flags, Program, Role};
-use crate::lab::{Lab, node, programs};
+use crate::lab::programs::{COMPONENTS, Program, Role};
+use crate::lab::{Lab, arguments, node};
+use crate::subjects::{FRONT_PROXY_CA, PROXY_USER};
 
 impl Role {
     pub fn upstream_executable(self) -> Option<&'static str> {
@@ -75,7 +77,7 @@ pub(super) fn flags(program: Program, lab: &Lab) -> Flags {
         Role::ApiServer => [program.api_server(lab), api_server(lab)].concat(),
         Role::Scheduler => elected(program, lab, "scheduler"),
         Role::ControllerManager => {
-            [elected(program, lab, "controller-manager"), programs::controllers(lab), controllers(lab, host)].concat()
+            [elected(program, lab, "controller-manager"), arguments::controllers(lab), controllers(lab, host)].concat()
         }
         Role::NodeAgent => vec![
             ("config", kubelet_config(lab, host).display().to_string()),

@@ -5,17 +5,17 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, ensure};
 use keelson_client::Client;
-use keelson_pki::{Identity, Pem, SigningRequest, Subject, sha256};
+use keelson_pki::{Identity, Pem, Subject, sha256};
+use rcgen::PublicKeyData;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::charter::{Charter, Seat};
 use super::keys::{Keys, Seal};
 use super::{ADMIN_KUBECONFIG, API_SERVERS, Machine, STORE_MEMBERS, monitoring, petition};
-use crate::lab::credentials::{
-    FRONT_PROXY_CLIENT, GATEWAY_USER, GITOPS_USER, PROXY_USER, STORAGE_USER, embedding_kubeconfig,
-};
+use crate::lab::credentials::embedding_kubeconfig;
 use crate::lab::layout::{API_PORT, STORE_PORT};
+use crate::subjects::{self, AGENT_CLIENT, FRONT_PROXY_CLIENT, GATEWAY_USER, GITOPS_USER, PROXY_USER, STORAGE_USER};
 use crate::system;
 
 pub const PKI: &str = "/etc/keelson/pki";
@@ -45,12 +45,25 @@ fn put(file: &str, content: impl AsRef<[u8]>) -> Result<()> {
     system::update(pki(file), content, 0o600)
 }
 
+/// When the machine's certificates end, in Unix time. They are all issued together.
+pub fn expiry() -> Result<i64> {
+    Ok(jiff::Timestamp::try_from(Identity::claimed_in(&Pem::file(pki("node.crt")))?.expires)?.as_second())
+}
+
+fn own_public_key() -> Result<Vec<u8>> {
+    public_key_of(&read_to_string(MACHINE_KEY).context(MACHINE_KEY)?).context(MACHINE_KEY)
+}
+
+/// In DER, as a certificate holds it.
+fn public_key_of(private_key: &str) -> Result<Vec<u8>> {
+    Ok(rcgen::KeyPair::from_pem(private_key)?.subject_public_key_info())
+}
+
 /// Every machine's, in the order in which a petition is answered.
 pub fn node_subjects(name: &str, address: Ipv4Addr) -> [(&'static str, Subject); 5] {
-    let user = |user| (user, Subject::client(&format!("system:{user}")));
-    let node = Subject::client(&format!("system:node:{name}")).in_group("system:nodes");
+    let user = |user| (user, subjects::user(user));
     [
-        (NODE, node),
+        (NODE, subjects::node(name)),
         (SERVING, Subject::server(name, [address])),
         user(PROXY_USER),
         user(GATEWAY_USER),
@@ -65,7 +78,7 @@ impl Machine {
     }
 
     pub fn seat(&self) -> Result<Seat> {
-        let key = SigningRequest::from_pem(self.signing_request()?.as_bytes())?.key_digest();
+        let key = sha256(&own_public_key()?);
         Ok(Seat { address: self.address, key, is_control_plane: self.is_control_plane })
     }
 
@@ -91,8 +104,7 @@ impl Machine {
                 (None, Some(client)) => self.obtain(client).await?,
                 (None, None) => self.obtain(&self.client()?).await?,
             }
-            let expires = jiff::Timestamp::try_from(Identity::claimed_in(&Pem::file(pki("node.crt")))?.expires)?;
-            let expires = expires.as_second();
+            let expires = expiry()?;
             issue = Issue { terms, renew_at: system::now().midpoint(expires), expires };
             system::update(ISSUE, serde_json::to_vec(&issue)?, 0o600)?;
         }
@@ -115,46 +127,40 @@ impl Machine {
     }
 
     async fn obtain(&self, client: &Client) -> Result<()> {
-        let (certificates, subjects) = (petition::make(self, client).await?, node_subjects(&self.name, self.address));
-        ensure!(certificates.len() >= subjects.len(), "a control plane of an earlier release has answered; upgrade it");
-        subjects.iter().zip(certificates).try_for_each(|((name, _), certificate)| save(name, &certificate))
+        let (certificates, wanted) = (petition::make(self, client).await?, node_subjects(&self.name, self.address));
+        ensure!(certificates.len() >= wanted.len(), "a control plane of an earlier release has answered; upgrade it");
+        wanted.iter().zip(certificates).try_for_each(|((name, _), certificate)| save(name, &certificate))
     }
 
     /// A control plane needs no API server for this, so it comes back after any time.
     fn issue_own(&self, charter: &Charter, keys: &Keys) -> Result<()> {
-        let (request, lifetime) = (SigningRequest::from_pem(self.signing_request()?.as_bytes())?, charter.lifetime());
+        let (public_key, lifetime) = (own_public_key()?, charter.lifetime());
         let (cluster, set) = (keys.current.cluster.authority()?, &keys.current);
-        let certify = |by: &keelson_pki::Authority, subject: Subject| {
-            by.certify(&subject.valid_for(lifetime), request.public_key())
-        };
-        let master = |name: &str| Subject::client(name).in_group("system:masters");
+        let certify =
+            |by: &keelson_pki::Authority, subject: Subject| by.certify(&subject.valid_for(lifetime), &public_key);
         let users = [
-            (KEEPER, master(&format!("keelson-keeper:{}", self.name))),
-            ("agent-client", master("kube-apiserver-kubelet-client")),
-            ("scheduler", Subject::client("system:kube-scheduler")),
-            ("controller-manager", Subject::client("system:kube-controller-manager")),
-            (GITOPS_USER, Subject::client(&format!("system:{GITOPS_USER}"))),
+            (KEEPER, subjects::master(&format!("keelson-keeper:{}", self.name))),
+            (AGENT_CLIENT, subjects::agent_client()),
+            (GITOPS_USER, subjects::user(GITOPS_USER)),
         ];
-        for (name, subject) in node_subjects(&self.name, self.address).into_iter().chain(users) {
+        for (name, subject) in
+            node_subjects(&self.name, self.address).into_iter().chain(users).chain(subjects::elected())
+        {
             save(name, &certify(&cluster, subject)?)?;
         }
         let service = charter.service_range.hosts().next().context("the range of Services is empty")?;
-        let names =
-            ["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|tail| format!("{API_NAME}{tail}"));
-        let names = names
-            .into_iter()
-            .chain([service, self.address].map(|it| it.to_string()))
-            .chain(self.settings.api_names.clone());
-        put("apiserver.crt", certify(&cluster, Subject::server("kube-apiserver", names))? + &keys.chain())?;
+        let hosts = [service, self.address].map(|it| it.to_string()).into_iter().chain(self.settings.api_names.clone());
+        put("apiserver.crt", certify(&cluster, subjects::api_server(hosts))? + &keys.chain())?;
         put("store.crt", certify(&set.store.authority()?, Subject::peer(&self.name, [self.address]))?)?;
         put("front-proxy-client.crt", certify(&set.front_proxy.authority()?, Subject::client(FRONT_PROXY_CLIENT))?)?;
 
         // These are copied elsewhere, and so have keys of their own.
         let observer = Subject::client("monitoring").in_group("system:monitoring");
-        [("admin.pem", master("admin")), ("monitoring.pem", observer)].into_iter().try_for_each(|(file, subject)| {
+        for (file, subject) in [("admin.pem", subjects::master("admin")), ("monitoring.pem", observer)] {
             let issued = cluster.issue(&subject.valid_for(lifetime))?;
-            put(file, issued.certificate + &issued.key)
-        })
+            put(file, issued.certificate + &issued.key)?;
+        }
+        Ok(())
     }
 
     fn write_admin_kubeconfig(&self) -> Result<()> {
@@ -194,4 +200,19 @@ fn save(name: &str, certificate: &str) -> Result<()> {
     });
     put(&format!("{name}.crt"), certificate)?;
     if name == SERVING { Ok(()) } else { put(&format!("{name}.kubeconfig"), format!("{kubeconfig:#}\n")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_pki::SigningRequest;
+
+    use super::*;
+
+    #[test]
+    fn a_machine_knows_its_key_by_the_digest_that_its_petition_shows() {
+        let key = keelson_pki::generate_key().unwrap();
+        let request = keelson_pki::signing_request(&Pem::text(&key), "a").unwrap();
+        let shown = SigningRequest::from_pem(request.as_bytes()).unwrap().key_digest();
+        assert_eq!(sha256(&public_key_of(&key).unwrap()), shown);
+    }
 }

@@ -9,13 +9,12 @@ use keelson_api::{names, yaml};
 use serde::{Deserialize, Serialize};
 
 use super::units::{ALL, Unit};
-use crate::lab::programs::Role;
+use crate::lab::programs::{ADDONS, Role};
 use crate::system::{self, tools};
 
 pub const FILE: &str = "/etc/keelson/config.yaml";
 const TEMPLATE: &str = include_str!("config.yaml");
 const MAX_BYTES: u64 = 1 << 20;
-pub const ADDONS: [Role; 3] = [Role::Gateway, Role::LocalStorage, Role::GitOps];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -108,7 +107,7 @@ impl Settings {
 /// A program judges the flags before `--help`, and then does nothing.
 pub fn try_flag(unit: Unit, flag: &str) -> Result<()> {
     let words = [unit.program()?, vec![flag.to_owned(), "--help".to_owned()]].concat();
-    let outcome = tools::run(&words[0], &Vec::from_iter(words[1..].iter().map(String::as_str)));
+    let outcome = tools::run(&words[0], &words[1..]);
     outcome.map(drop).map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))
 }
 

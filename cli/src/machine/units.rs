@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 
 use super::charter::Charter;
-use super::credentials::{MACHINE_KEY, NODE, SERVING, pki};
-use super::settings::ADDONS;
+use super::credentials::{MACHINE_KEY, NODE, PKI, SERVING, STORE, pki};
 use super::{API_SERVERS, Machine, STORE_DATA, STORE_MEMBERS};
-use crate::lab::credentials::{FRONT_PROXY_CLIENT, GATEWAY_USER, GITOPS_USER, PROXY_USER, STORAGE_USER};
+use crate::flags::{self, Flags, Pki};
 use crate::lab::layout::{STORE_PEER_PORT, STORE_PORT};
 use crate::lab::node;
-use crate::lab::programs::{Flags, ISSUER, Role, STORE_QUOTA_BYTES};
+use crate::lab::programs::{ADDONS, Role};
+use crate::subjects::{GATEWAY_USER, GITOPS_USER, PROXY_USER, STORAGE_USER};
 use crate::system::{systemd, tools};
 
 /// keelson has a containerd of its own, so that one of Docker's can stay as it is.
@@ -108,8 +108,8 @@ impl Machine {
     pub fn units(&self) -> impl Iterator<Item = Unit> {
         ALL.into_iter().filter(|unit| {
             let Unit::Of(role) = unit else { return true };
-            let is_on_nodes = matches!(role, Role::Containerd | Role::NodeAgent | Role::Gateway | Role::LocalStorage);
-            (self.is_control_plane || is_on_nodes) && (!ADDONS.contains(role) || self.settings.addons.contains(role))
+            (self.is_control_plane || role.is_node_service())
+                && (!ADDONS.contains(role) || self.settings.addons.contains(role))
         })
     }
 
@@ -145,17 +145,11 @@ impl Machine {
                 [self.serving(SERVING), vec![("settings-digest", settings)]].concat()
             }
         };
-        let flags = flags.into_iter().map(|(flag, value)| format!("--{flag}={value}"));
-        Ok(unit.program()?.into_iter().chain(flags).chain(self.settings.flags_for(unit)).collect())
+        Ok(unit.program()?.into_iter().chain(flags::words(flags)).chain(self.settings.flags_for(unit)).collect())
     }
 
     fn serving(&self, certificate: &str) -> Flags {
-        vec![
-            ("bind-address", self.address.to_string()),
-            ("tls-cert-file", pki(&format!("{certificate}.crt"))),
-            ("tls-private-key-file", MACHINE_KEY.into()),
-            ("client-ca-file", pki("ca.crt")),
-        ]
+        [vec![("bind-address", self.address.to_string())], own_pki().serving(certificate)].concat()
     }
 
     /// Where its member belongs, which a restore takes too.
@@ -173,41 +167,17 @@ impl Machine {
             ("initial-cluster-state", if self.is_founding { "new" } else { "existing" }.into()),
             ("listen-client", format!("{}:{STORE_PORT}", self.address)),
             ("listen-peer", format!("{}:{STORE_PEER_PORT}", self.address)),
-            ("cert-file", pki("store.crt")),
-            ("key-file", MACHINE_KEY.into()),
-            ("trusted-ca-file", pki("store-ca.crt")),
-            ("quota-backend-bytes", STORE_QUOTA_BYTES.to_string()),
         ];
-        [self.store_place(), own].concat()
+        [self.store_place(), own, own_pki().store(STORE)].concat()
     }
 
     fn api_server(&self, charter: &Charter) -> Flags {
-        let files = [
-            ("etcd-cafile", "store-ca.crt"),
-            ("etcd-certfile", "store.crt"),
-            ("kubelet-certificate-authority", "ca.crt"),
-            ("kubelet-client-certificate", "agent-client.crt"),
-            ("service-account-signing-key-file", "service-accounts.key"),
-            ("service-account-key-file", "service-accounts.pub"),
-            ("requestheader-client-ca-file", "front-proxy-ca.crt"),
-            ("proxy-client-cert-file", "front-proxy-client.crt"),
-            ("encryption-provider-config", "encryption.yaml"),
-        ];
-        let mut flags = self.serving("apiserver");
-        flags.extend(files.map(|(flag, file)| (flag, pki(file))));
-        flags.extend(
-            ["etcd-keyfile", "kubelet-client-key", "proxy-client-key-file"].map(|flag| (flag, MACHINE_KEY.into())),
-        );
-        let switches =
-            ["encryption-provider-config-automatic-reload", "enable-bootstrap-token-auth", "serve-resource-metrics"];
-        flags.extend(switches.map(|flag| (flag, "true".into())));
-        flags.extend([
+        let own = vec![
             ("etcd-servers-file", STORE_MEMBERS.into()),
-            ("service-account-issuer", ISSUER.into()),
-            ("service-cluster-ip-range", charter.service_range.to_string()),
-            ("requestheader-allowed-names", FRONT_PROXY_CLIENT.into()),
-        ]);
-        flags
+            ("service-account-key-file", pki("service-accounts.pub")),
+            ("serve-resource-metrics", "true".into()),
+        ];
+        [self.serving("apiserver"), own, own_pki().api_server(STORE, &charter.service_range.to_string())].concat()
     }
 
     fn agent(&self, charter: &Charter) -> Flags {
@@ -223,12 +193,16 @@ impl Machine {
     }
 }
 
+fn own_pki() -> Pki {
+    Pki { folder: PKI.into(), only_key: Some(MACHINE_KEY) }
+}
+
 fn kubeconfig(user: &str) -> String {
     pki(&format!("{user}.kubeconfig"))
 }
 
 pub fn containerd_config() -> Result<String> {
-    let own = format!(
+    Ok(format!(
         r#"root = "{CONTAINERD_DATA}"
 state = "/run/keelson/containerd"
 {}
@@ -243,6 +217,5 @@ config_path = "/etc/containerd/certs.d"
 address = "{CONTAINERD_SOCKET}"
 "#,
         node::containerd_settings(CNI_CONFIG)?
-    );
-    Ok(own)
+    ))
 }

@@ -1,6 +1,6 @@
 //! Finding and running other programs.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -35,11 +35,11 @@ pub fn is_executable(path: &Path) -> bool {
 }
 
 /// Runs a program and returns its output. A failure carries what it complained of.
-pub fn run(program: &str, args: &[&str]) -> Result<String> {
+pub fn run(program: &str, args: &[impl AsRef<OsStr>]) -> Result<String> {
     run_with_input(program, args, std::io::empty())
 }
 
-pub fn run_with_input(program: &str, args: &[&str], mut input: impl Read + Send) -> Result<String> {
+pub fn run_with_input(program: &str, args: &[impl AsRef<OsStr>], mut input: impl Read + Send) -> Result<String> {
     // In a group of its own, Ctrl-C does not cut it short while we clean up.
     let mut child = (Command::new(program).args(args).env("PATH", search_path()).process_group(0))
         .stdin(Stdio::piped())

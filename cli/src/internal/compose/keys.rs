@@ -48,9 +48,7 @@ pub fn run(project: &str, front_port: u16, gateway: bool, local_storage: bool) -
     for program in lab.layout.shape.programs() {
         let (folder, owner) = match program.role {
             Role::Init | Role::Containerd => continue,
-            Role::NodeAgent | Role::Gateway | Role::LocalStorage => {
-                (Path::new(NODES).join(program.host.to_string()).join("keys"), (0, 0))
-            }
+            role if role.is_node_service() => (Path::new(NODES).join(program.host.to_string()).join("keys"), (0, 0)),
             _ => (Path::new(VOLUMES).join(program.name()), SERVICE_USER),
         };
         deal(&lab, &needs(program), &folder, owner)?;
