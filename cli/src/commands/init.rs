@@ -5,19 +5,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
+use keelson_api::core::ConfigMap;
+use keelson_client::ResultExt;
 
-use crate::commands::progress::{awaited, step};
+use crate::commands::progress::{awaited, say, step};
+use crate::commands::store;
 use crate::lab::keyring::Keyring;
 use crate::lab::layout::{POD_RANGE, SERVICE_RANGE};
 use crate::lab::programs::Role;
 use crate::machine::backup::Backup;
-use crate::machine::charter::Charter;
+use crate::machine::charter::{self, Charter};
 use crate::machine::credentials::PKI;
 use crate::machine::keys::{Keys, Seal};
 use crate::machine::preflight::{Identity, take_machine};
 use crate::machine::units::Unit;
 use crate::machine::{ADMIN_KUBECONFIG, FORMAT, Machine, PATIENCE, STORE_DATA, invitation, members, services};
-use crate::system::{self, parse_long_duration, tools};
+use crate::system::{self, parse_long_duration};
 
 /// An address that only a default route leads to.
 const FAR_AWAY: &str = "203.0.113.1:9";
@@ -158,22 +161,23 @@ fn found(args: &Args, machine: &mut Machine) -> Result<()> {
 }
 
 fn restore(machine: &Machine, file: &Path) -> Result<()> {
-    let place = machine.store_place().into_iter().map(|(flag, value)| format!("--{flag}={value}"));
-    let words = Vec::from_iter(
-        ["restore".to_owned(), std::path::absolute(file)?.display().to_string()].into_iter().chain(place),
-    );
-    let restored = tools::run(&Unit::Of(Role::Store).program()?[0], &Vec::from_iter(words.iter().map(String::as_str)));
-    restored.map(drop).with_context(|| format!("cannot restore into {STORE_DATA}"))
+    store::unpack(file, machine.store_place()).map(drop).with_context(|| format!("cannot restore into {STORE_DATA}"))
 }
 
 /// A restored store has the charter of the machines that are gone.
 async fn publish(machine: &Machine, charter: &Charter) -> Result<()> {
     let client = machine.client()?;
     invitation::grant_rights(&client).await?;
-    if let Ok(former) = Charter::read(&client).await {
-        for name in former.machines.keys().filter(|name| !charter.machines.contains_key(*name)) {
-            members::delete_node(&client, name).await?;
+    let former: Option<ConfigMap> = client.api().get(&charter::key()).await.optional()?;
+    match former.as_ref().map(Charter::held_in) {
+        Some(Ok(former)) => {
+            for name in former.machines.keys().filter(|name| !charter.machines.contains_key(*name)) {
+                members::delete_node(&client, name).await?;
+            }
         }
+        // A charter that somebody had damaged must not stop a restore.
+        Some(Err(error)) => say(&format!("The former machines' Nodes stay until you delete them: {error:#}")),
+        None => {}
     }
     charter.publish(&client).await
 }

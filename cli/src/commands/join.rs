@@ -86,7 +86,7 @@ async fn enrol(args: &Args, server: &str, machine: &mut Machine) -> Result<Chart
         "this machine is in another cluster; run `keelson leave` first"
     );
     if machine.seat().ok().is_none_or(|seat| charter.machines.get(&machine.name) != Some(&seat)) {
-        ensure!(!has_store_data(), "this control plane has been removed from its cluster; run `keelson leave` first");
+        ensure!(!has_store_data()?, "this control plane has been removed from its cluster; run `keelson leave` first");
         // Any earlier key may have been revoked.
         machine.make_key()?;
     }

@@ -23,10 +23,11 @@ pub mod settings;
 pub mod units;
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use keelson_client::{Client, Config};
 use keelson_pki::KeyPair;
 use keelson_process::Connector;
@@ -66,11 +67,11 @@ pub struct Machine {
 
 impl Machine {
     pub fn find() -> Result<Option<Self>> {
-        let Ok(text) = std::fs::read(RECORD) else {
-            ensure!(!std::fs::exists(RECORD)?, "this needs root; run it with sudo");
-            return Ok(None);
-        };
-        parse_record(&text).context(RECORD).map(Some)
+        match std::fs::read(RECORD) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!("this needs root; run it with sudo"),
+            text => parse_record(&text.context(RECORD)?).context(RECORD).map(Some),
+        }
     }
 
     pub fn open() -> Result<Self> {

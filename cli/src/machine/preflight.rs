@@ -74,8 +74,8 @@ impl Identity {
 }
 
 /// A disk of its own is not empty, even when it is new.
-pub fn has_store_data() -> bool {
-    Path::new(STORE_DATA).read_dir().into_iter().flatten().flatten().any(|entry| entry.file_name() != "lost+found")
+pub fn has_store_data() -> Result<bool> {
+    Ok(system::entries(STORE_DATA)?.iter().any(|entry| !entry.ends_with("lost+found")))
 }
 
 /// No packet is sent.
@@ -109,12 +109,11 @@ impl Machine {
         let is_own = UdpSocket::bind((self.address, 0)).is_ok();
         require(is_own, &format!("{} is not an address of this machine", self.address));
         if !Path::new(RECORD).exists() {
-            require(!has_store_data(), &format!("{STORE_DATA} holds another cluster's data; move it away"));
-            let other_network = Path::new(CNI_CONFIG).read_dir().into_iter().flatten().flatten().next();
+            require(!has_store_data()?, &format!("{STORE_DATA} holds another cluster's data; move it away"));
             let has_own_network =
                 self.settings.flags_for(Unit::Of(Role::NodeAgent)).any(|flag| flag.starts_with("--disable"));
             require(
-                other_network.is_none() || has_own_network,
+                has_own_network || system::entries(CNI_CONFIG)?.is_empty(),
                 &format!("{CNI_CONFIG} configures another network for pods; empty it"),
             );
             let ports = self

@@ -1,7 +1,5 @@
 //! Starting, restarting and removing a machine's services.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, anyhow, ensure};
 use keelson_api::Message;
 use keelson_api::core::Node;
@@ -78,9 +76,9 @@ impl Machine {
         ALL.into_iter().rev().filter(|unit| *unit != CONTAINERD).try_for_each(|unit| systemd::remove(unit.name()))?;
         if systemd::unit_file(CONTAINERD.name()).exists() {
             systemctl(&["start", CONTAINERD.name()])?;
-            let command = self.command(AGENT, &Charter::saved()?)?;
-            let flags = Vec::from_iter(command[1..].iter().map(String::as_str).chain(["--clean-up"]));
-            system::retry(PATIENCE, || tools::run(&command[0], &flags)).context("cannot remove the pods")?;
+            let mut command = self.command(AGENT, &Charter::saved()?)?;
+            command.push("--clean-up".into());
+            system::retry(PATIENCE, || tools::run(&command[0], &command[1..])).context("cannot remove the pods")?;
             // Only now is it known that nothing is mounted there.
             remove_data("/var/lib/keelson/node")?;
             systemd::remove(CONTAINERD.name())?;
@@ -109,7 +107,7 @@ pub fn forget_cluster() -> Result<()> {
 
 /// The folder itself stays if it is a disk's mount point.
 fn remove_data(folder: &str) -> Result<()> {
-    Path::new(folder).read_dir().into_iter().flatten().try_for_each(|entry| system::remove(&entry?.path()))?;
+    system::entries(folder)?.iter().try_for_each(|entry| system::remove(entry))?;
     _ = std::fs::remove_dir(folder);
     Ok(())
 }

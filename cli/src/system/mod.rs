@@ -9,7 +9,7 @@ pub mod tools;
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -51,6 +51,15 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         text => text.with_context(|| format!("cannot read {}", path.display()))?,
     };
     serde_json::from_slice(&text).with_context(|| format!("{} is damaged", path.display()))
+}
+
+/// What is in a folder. Nothing, if there is no such folder.
+pub fn entries(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    let folder = folder.as_ref();
+    match folder.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        listed => listed.with_context(|| format!("cannot read {}", folder.display())),
+    }
 }
 
 /// Removes a file or a folder, if it is there.
@@ -132,6 +141,16 @@ pub fn shell_word(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_a_folder_that_is_absent_counts_as_empty() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("file");
+        assert!(super::entries(&file).unwrap().is_empty());
+        std::fs::write(&file, "").unwrap();
+        assert!(super::entries(&file).is_err());
+        assert_eq!(super::entries(folder.path()).unwrap(), [file]);
+    }
+
     #[test]
     fn a_path_can_be_pasted() {
         assert_eq!(super::shell_word("/srv/labs/a-1/kubeconfig"), "/srv/labs/a-1/kubeconfig");
