@@ -34,10 +34,13 @@ impl Report {
         serde_json::from_str(node.annotation(ANNOTATION)?).ok()
     }
 
-    /// By machine.
     pub async fn all(client: &Client) -> Result<BTreeMap<String, Self>> {
         let nodes = client.metadata(Node::TYPE.into()).list(&Query::all()).await?.items;
-        Ok(nodes.iter().filter_map(|node| Some((node.metadata.name.clone(), Self::on(&node.metadata)?))).collect())
+        Ok(Self::by_machine(nodes.iter().map(|node| &node.metadata)))
+    }
+
+    pub fn by_machine<'a>(nodes: impl Iterator<Item = &'a ObjectMeta>) -> BTreeMap<String, Self> {
+        nodes.filter_map(|node| Some((node.name.clone(), Self::on(node)?))).collect()
     }
 
     pub async fn publish(&self, machine: &Machine, client: &Client) -> keelson_client::Result<()> {

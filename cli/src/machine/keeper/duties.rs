@@ -6,9 +6,10 @@ use keelson_client::{Cache, Query};
 use keelson_process::Process;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::{Changes, Keeper, repeat};
+use super::{Changes, Keeper, bears_on_report, repeat};
 use crate::machine::charter::Charter;
 use crate::machine::keys::Seal;
+use crate::machine::report::Report;
 use crate::machine::settings::Backups;
 use crate::machine::{backup, monitoring, petition};
 use crate::system;
@@ -21,6 +22,7 @@ impl Keeper {
             return;
         }
         let petitions = Cache::start(self.client.api(), Query::all().field("spec.signerName", petition::SIGNER));
+        let changes = Changes::default().of(&self.charters).some_of(&self.nodes, bears_on_report);
         let backups = async {
             if self.machine.settings.backups.keep > 0 {
                 let help = "When the next backup is due. It stays in the past while backups fail";
@@ -30,7 +32,7 @@ impl Keeper {
         };
         tokio::join!(
             repeat("answer a machine", Changes::default().of(&petitions), async || self.answer(&petitions).await),
-            repeat("keep the charter", self.changes(), async || self.keep_charter().await),
+            repeat("keep the charter", changes, async || self.keep_charter().await),
             backups,
         );
     }
@@ -49,7 +51,8 @@ impl Keeper {
             tracing::warn!("somebody has deleted the charter; putting it back");
             return Ok(self.client.api().ensure(&Charter::saved()?.to_map()?).await.map(|()| NEVER)?);
         };
-        let (reports, seal) = (self.reports(), Seal::saved()?);
+        let reports = Report::by_machine(self.nodes.all().iter().map(|node| &node.metadata));
+        let seal = Seal::saved()?;
         monitoring::publish_targets(&charter, &reports)?;
         for (name, seat) in
             charter.machines.iter().filter(|(name, _)| reports.get(*name).is_some_and(|it| it.is_leaving))

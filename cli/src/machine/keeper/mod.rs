@@ -2,7 +2,6 @@
 
 mod duties;
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +14,7 @@ use http::header::CONTENT_TYPE;
 use keelson_api::core::{ConfigMap, Node};
 use keelson_api::meta::PartialObjectMetadata;
 use keelson_api::{Message, Object, Resource};
-use keelson_client::{Cache, Client, Key, Query};
+use keelson_client::{Cache, Change, Client, Key, Query};
 use keelson_pki::{Identity, Pem, sha256};
 use keelson_process::{Process, ServingArgs, TelemetryArgs, for_observers};
 use prometheus_client::metrics::gauge::Gauge;
@@ -80,7 +79,7 @@ pub fn run(args: &Args) -> ExitCode {
             client,
         };
         let own =
-            repeat("renew this machine's credentials", keeper.changes(), async || keeper.keep_own(&process).await);
+            repeat("renew this machine's credentials", keeper.own_changes(), async || keeper.keep_own(&process).await);
         let shutdown = process.shutdown();
         let work = shutdown.run_until_cancelled(async { tokio::join!(own, keeper.serve_cluster(&process)) });
         tokio::join!(listener.serve(process.routes().merge(store_metrics(&keeper.machine)), process.shutdown()), work);
@@ -102,10 +101,30 @@ fn store_metrics(machine: &Machine) -> Router {
 struct Changes(Arc<Notify>, Vec<keelson_client::Subscription>);
 
 impl Changes {
-    fn of<K: Object + Message>(mut self, cache: &Cache<K>) -> Self {
+    fn of<K: Object + Message>(self, cache: &Cache<K>) -> Self {
+        self.some_of(cache, |_| true)
+    }
+
+    fn some_of<K: Object + Message>(
+        mut self,
+        cache: &Cache<K>,
+        matters: impl Fn(&Change<K>) -> bool + Send + 'static,
+    ) -> Self {
         let changed = self.0.clone();
-        self.1.push(cache.subscribe(move |_| changed.notify_one()));
+        self.1.push(cache.subscribe(move |change| {
+            if matters(change) {
+                changed.notify_one();
+            }
+        }));
         self
+    }
+}
+
+/// Most changes of a Node are to its status, which is nothing to a keeper.
+fn bears_on_report(change: &Change<PartialObjectMetadata>) -> bool {
+    match change {
+        Change::Modified { old, new } => Report::on(&old.metadata) != Report::on(&new.metadata),
+        Change::Added(_) | Change::Deleted(_) => true,
     }
 }
 
@@ -130,21 +149,16 @@ async fn repeat(what: &str, changes: Changes, work: impl AsyncFn() -> Result<i64
 }
 
 impl Keeper {
-    fn changes(&self) -> Changes {
-        Changes::default().of(&self.charters).of(&self.nodes)
+    fn own_changes(&self) -> Changes {
+        let name = self.machine.name.clone();
+        Changes::default().of(&self.charters).some_of(&self.nodes, move |change| {
+            change.versions().any(|node| node.metadata.name == name) && bears_on_report(change)
+        })
     }
 
     /// Nothing, while the API server is away.
     fn seen(&self) -> Result<Option<Charter>> {
         self.charters.get(&charter::key()).map(|map| Charter::held_in(&map)).transpose()
-    }
-
-    fn reports(&self) -> BTreeMap<String, Report> {
-        self.nodes
-            .all()
-            .iter()
-            .filter_map(|node| Some((node.metadata.name.clone(), Report::on(&node.metadata)?)))
-            .collect()
     }
 
     async fn keep_own(&self, process: &Process) -> Result<i64> {
@@ -182,5 +196,23 @@ impl Keeper {
             tracing::info!(report.generation, report.expires, "this machine's credentials are current");
         }
         Ok(issue.renew_at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_node_wakes_the_keeper_when_it_comes_or_its_report_changes() {
+        let node = |version: &str, report: &str| {
+            let metadata = json!({"resourceVersion": version, "annotations": {"keelson.dev/machine": report}});
+            Arc::new(PartialObjectMetadata::from_value(&json!({"metadata": metadata})).unwrap())
+        };
+        let wakes = |report: &str| bears_on_report(&Change::Modified { old: node("1", "{}"), new: node("2", report) });
+        assert_eq!(["{}", r#"{"is_leaving": true}"#, "damaged"].map(wakes), [false, true, true]);
+        assert!(bears_on_report(&Change::Added(node("1", ""))));
     }
 }
