@@ -37,14 +37,16 @@ enum Verb {
 
 pub fn run(Args { lab, verb: Verb::Rotate }: Args) -> Result<()> {
     let lab = &lab.open()?;
-    let (inspector, mut keyring, new) = (Inspector::new(lab)?, lab.keyring()?, keyring::new_provider());
+    let inspector = Inspector::new(lab)?;
     let servers = || lab.layout.shape.programs_of(Role::ApiServer);
     for server in servers() {
         inspector
             .ask_if_ready(server)
             .with_context(|| format!("every API server must run, and {} does not", server.name()))?;
     }
-    let _lock = (!lab.is_compose()).then(|| lab.lock()).transpose()?;
+    // Before the keys are read, or the key of a rotation that ends meanwhile would be written over.
+    let _lock = lab.lock()?;
+    let (mut keyring, new) = (lab.keyring()?, keyring::new_provider());
     let publish = |keyring: &Keyring| {
         let digest = lab.save_keyring(keyring)?;
         servers().try_for_each(|server| {
