@@ -55,9 +55,7 @@ impl Target {
     }
 
     pub fn names(&self, host: Host) -> bool {
-        let mut programs = host
-            .programs()
-            .chain([Role::GitOps, Role::Gateway, Role::LocalStorage, Role::Proxy].map(|role| role.on(host)));
+        let mut programs = host.programs().chain(host.optional_programs());
         programs.any(|program| self.0.iter().any(|word| means(word, program)))
     }
 }
@@ -107,5 +105,14 @@ mod tests {
         for absent in ["nodes", "store-4", "supervisor", "door"] {
             assert!(resolve(absent).starts_with(&format!("the lab has no {absent}.")));
         }
+    }
+
+    #[test]
+    fn a_program_names_only_its_own_host() {
+        let hosts = [Host::Store(1), Host::Control(1), Host::Node(1)];
+        let named = |text: &str| hosts.map(|host| text.parse::<Target>().unwrap().names(host));
+        assert_eq!(named("gitops-1"), [false, true, false]);
+        assert_eq!(named("node-1.gateway"), [false, false, true]);
+        assert_eq!(named("store-1,node-1.proxy"), [true, false, true]);
     }
 }
