@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::Workload;
 use crate::chaos::history::{Probe, WAYS};
 use crate::lab::pause;
+use crate::system;
 
 const NAME: &str = "site";
 const REPLICAS: i32 = 2;
@@ -67,13 +68,7 @@ impl Workload<'_> {
             }
             Ok(addresses)
         };
-        let deadline = tokio::time::Instant::now() + OPENING_LIMIT;
-        loop {
-            match attempt().await {
-                Err(_) if tokio::time::Instant::now() < deadline => sleep(VISIT_PAUSE).await,
-                outcome => return outcome,
-            }
-        }
+        system::persist(OPENING_LIMIT, attempt).await
     }
 
     /// Never returns.
