@@ -71,12 +71,21 @@ pub fn eventually_is<T: PartialEq<U> + Debug, U: Debug>(expected: U, mut attempt
     });
 }
 
+/// Sends a signal, such as `KILL`.
+pub fn send_signal(pid: u32, signal: &str) {
+    Command::new("sh").args(["-c", &format!("kill -{signal} {pid}")]).succeeds();
+}
+
 /// A program that runs until this is dropped.
 pub struct Background(Child);
 
 impl Background {
     pub fn start(command: &mut Command) -> Self {
         Self(command.stdout(Stdio::null()).spawn().unwrap())
+    }
+
+    pub fn signal(&self, signal: &str) {
+        send_signal(self.0.id(), signal);
     }
 }
 

@@ -149,7 +149,7 @@ impl Lab {
 
     /// Sends a signal, such as `KILL`, to a process by its name in `keelson pids`.
     pub fn signal(&self, process: &str, signal: &str) {
-        Command::new("sh").args(["-c", &format!("kill -{signal} {}", self.pids()[process])]).succeeds();
+        crate::send_signal(self.pids()[process], signal);
     }
 
     /// For example, `fault("kill store-1")` or `fault("heal")`.
@@ -160,8 +160,12 @@ impl Lab {
 
     /// kubectl that talks to one API server, such as `apiserver-2`.
     pub fn kubectl_at(&self, server: &str, args: &[&str]) -> Command {
-        let address = self.status(server).unwrap()["address"].as_str().unwrap().to_owned();
-        self.kubectl(&[&["--server", &format!("https://{address}")], args].concat())
+        self.kubectl(&[&["--server", &format!("https://{}", self.address(server))], args].concat())
+    }
+
+    /// Where a process listens, as `HOST:PORT`.
+    pub fn address(&self, process: &str) -> String {
+        self.status(process).unwrap()["address"].as_str().unwrap().to_owned()
     }
 
     /// What `keelson status` says of a process.

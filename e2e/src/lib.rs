@@ -12,6 +12,6 @@ mod command;
 mod lab;
 mod site;
 
-pub use command::{Background, PATIENCE, Run, eventually, eventually_is};
+pub use command::{Background, PATIENCE, Run, eventually, eventually_is, send_signal};
 pub use lab::{IMAGE, Lab, NEXT_IMAGE, program, script};
 pub use site::{Host, Site};

@@ -1,9 +1,9 @@
 //! `keelson chaos` passes a sound cluster, fails a broken one, and always heals.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use keelson_e2e::{Lab, Run, eventually, eventually_is};
+use keelson_e2e::{Lab, Run, eventually, eventually_is, send_signal};
 use serde_json::Value;
 
 fn report(lab: &Lab) -> Value {
@@ -75,7 +75,7 @@ fn a_store_that_forgets_is_caught_and_ctrl_c_heals() {
     lab.keelson(&["store", "restore", "saved"]).succeeds();
     count_on();
 
-    Command::new("sh").args(["-c", &format!("kill -INT {}", chaos.id())]).succeeds();
+    send_signal(chaos.id(), "INT");
     assert!(!chaos.wait().unwrap().success());
     assert_eq!(lab.fault("list"), "");
     assert_eq!(report(&lab)["interrupted"], true);

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use keelson_e2e::{IMAGE, Lab, Run, eventually, eventually_is, program};
+use keelson_e2e::{IMAGE, Lab, Run, eventually, eventually_is, program, send_signal};
 
 const NOBODY: u32 = 65534;
 const COMPONENTS: [&str; 5] =
@@ -201,7 +201,7 @@ fn an_up_that_is_cut_short_can_be_undone() {
         eventually_is(true, || Ok(lab.pids().contains_key("store-1")));
         lab.keelson(&["down"]).fails_with("another keelson is starting");
 
-        Command::new("sh").args(["-c", &format!("kill -{signal} {}", up.id())]).succeeds();
+        send_signal(up.id(), signal);
         assert!(!up.wait().unwrap().success());
         if signal == "KILL" {
             lab.keelson(&["down"]).succeeds();

@@ -2,11 +2,11 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::spawn;
 
-use keelson_e2e::{Lab, PATIENCE, Run, eventually, eventually_is, program};
+use keelson_e2e::{Background, Lab, PATIENCE, Run, eventually, eventually_is, program};
 
 const LAB_MANAGER: &str = "controller-manager-1";
 /// Only a pod with this much padding makes a TLS record of this size, and it still fits in one.
@@ -48,33 +48,13 @@ fn forward(mut client: TcpStream, mut server: TcpStream, delayed: &Sender<Delaye
 }
 
 /// A second controller manager, with the flags of the lab's own.
-struct Manager(Child);
-
-impl Manager {
-    fn start(lab: &Lab, server: SocketAddr, fence: bool) -> Self {
-        let line = std::fs::read_to_string(format!("/proc/{}/cmdline", lab.pids()[LAB_MANAGER])).unwrap();
-        let is_shared = |flag: &&str| !flag.starts_with("--api-servers") && !flag.starts_with("--secure-port");
-        let mut command = Command::new(program("keelson-controller-manager"));
-        command.args(line.split_terminator('\0').skip(1).filter(is_shared));
-        command.args([format!("--api-servers=https://{server}"), format!("--leader-elect-fence={fence}")]);
-        Self(
-            command
-                .args(["--secure-port=0", "--leader-elect-lease-duration=4s"])
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
-    }
-
-    fn signal(&self, signal: &str) {
-        Command::new("sh").args(["-c", &format!("kill -{signal} {}", self.0.id())]).succeeds();
-    }
-}
-
-impl Drop for Manager {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
+fn start_manager(lab: &Lab, server: SocketAddr, fence: bool) -> Background {
+    let line = std::fs::read_to_string(format!("/proc/{}/cmdline", lab.pids()[LAB_MANAGER])).unwrap();
+    let is_shared = |flag: &&str| !flag.starts_with("--api-servers") && !flag.starts_with("--secure-port");
+    let mut command = Command::new(program("keelson-controller-manager"));
+    command.args(line.split_terminator('\0').skip(1).filter(is_shared));
+    command.args([format!("--api-servers=https://{server}"), format!("--leader-elect-fence={fence}")]);
+    Background::start(command.args(["--secure-port=0", "--leader-elect-lease-duration=4s"]).stderr(Stdio::null()))
 }
 
 /// How many creations of a pod were granted, and how many fenced off.
@@ -91,7 +71,7 @@ fn pods_made_around_a_paused_leader(fence: bool) -> u32 {
     eventually(|| lab.kubectl(&["get", "serviceaccount", "default"]).attempt());
     let (address, delayed) = relay(api_server(&lab).trim_start_matches("https://").parse().unwrap());
     lab.signal(LAB_MANAGER, "STOP");
-    let leader = Manager::start(&lab, address, fence);
+    let leader = start_manager(&lab, address, fence);
     lab.apply(&format!(
         "---\n{{apiVersion: apps/v1, kind: ReplicaSet, metadata: {{name: web}}, spec: {{selector: {{matchLabels: {{app: web}}}},
           template: {{metadata: {{labels: {{app: web}}, annotations: {{padding: {}}}}},

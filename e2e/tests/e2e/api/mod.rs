@@ -22,7 +22,7 @@ fn curl(lab: &Lab, path: &str) -> std::process::Command {
     let mut curl = std::process::Command::new("curl");
     curl.current_dir(lab.folder().join("pki"))
         .args("-s --noproxy * --cacert ca.crt --cert admin.crt --key admin.key".split(' '));
-    curl.arg(format!("https://{}{path}", text(&lab.status("apiserver-1").unwrap()["address"])));
+    curl.arg(format!("https://{}{path}", lab.address("apiserver-1")));
     curl
 }
 

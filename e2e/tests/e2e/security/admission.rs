@@ -129,7 +129,7 @@ fn a_quota_is_exact_when_two_servers_race_for_it() {
     kubectl(&lab, "create quota team --hard secrets=7").succeeds();
     let used = || lab.field("quota/team", ".status.used.secrets");
     let path = "/api/v1/namespaces/default/secrets?round=[1-20]";
-    let second = format!("https://{}{path}", lab.status("apiserver-2").unwrap()["address"].as_str().unwrap());
+    let second = format!("https://{}{path}", lab.address("apiserver-2"));
     let race = || {
         let mut racers = curl(&lab, path);
         racers

@@ -159,7 +159,7 @@ fn a_revoked_certificate_loses_its_watch_and_its_way_into_nodes() {
     events.read_to_end(&mut Vec::new()).unwrap();
     assert!(watch.wait().unwrap().success(), "curl gave up before the watch ended");
     assert_refused(|| whoami(&lab, &["--cert", &ada]));
-    let agent = format!("https://{}/pods", lab.status("node-1.nodeagent").unwrap()["address"].as_str().unwrap());
+    let agent = format!("https://{}/pods", lab.address("node-1.nodeagent"));
     let ask_agent = |user| lab.exec(&["curl", "-sSfk", "--noproxy", "*", "--cert", user, &agent]);
     ask_agent(&ada).fails_with("403");
     ask_agent(&bob).succeeds();

@@ -42,7 +42,7 @@ fn save(lab: &Lab, file: &str, content: &str) -> String {
 
 /// curl, with no credential yet, for a path of the first API server.
 fn curl(lab: &Lab, path: &str) -> Command {
-    let address = lab.status("apiserver-1").unwrap()["address"].as_str().unwrap().to_owned();
+    let address = lab.address("apiserver-1");
     let mut curl =
         lab.exec(&["curl", "-sS", "--fail", "--noproxy", "*", &format!("https://{address}{path}"), "--cacert"]);
     curl.arg(pki(lab, "ca.crt"));

@@ -162,7 +162,7 @@ fn each_port_and_route_gives_a_credential_only_what_its_role_needs() {
     }
     assert_eq!(seen, names(&["2379 2380 10250 10257 10259 10260 10261 10262"]));
 
-    let address = lab.status("apiserver-1").unwrap()["address"].as_str().unwrap().to_owned();
+    let address = lab.address("apiserver-1");
     let all = api_routes(&lab, &address);
     assert!(all.len() > 500, "{}", all.len());
     assert_eq!(let_in(&lab, None, &all), names(&[PROBES, "version"]));
