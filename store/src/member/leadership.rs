@@ -67,7 +67,7 @@ impl Member {
 
     pub(super) async fn track_leadership(self: Arc<Self>) -> anyhow::Result<()> {
         let mut changes = self.raft.server_metrics();
-        let (mut last_leader, mut last_led, mut suspected) = (None, Instant::now(), None);
+        let (mut last_leader, mut last_led, mut suspected, mut was_alone) = (None, Instant::now(), None, false);
         loop {
             self.inspect(|raft| raft.running_state.clone()).context("Raft has stopped")?;
             let leader = self.inspect(|raft| {
@@ -94,9 +94,21 @@ impl Member {
                 suspected = Some(heard);
                 tokio::spawn(self.clone().succeed_if_dead(heard));
             }
+            // The only member has nobody to hear from or to call, so it needs no clock until another joins.
+            let is_alone = self.leading().is_some() && self.inspect(|raft| raft.membership_config.nodes().count() == 1);
+            if std::mem::replace(&mut was_alone, is_alone) != is_alone {
+                self.raft.runtime_config().tick(!is_alone);
+            }
+            let pause = async {
+                match now {
+                    _ if is_alone => self.next_chores().await,
+                    Leadership::Electing => sleep(RETRY_PAUSE).await,
+                    Leadership::Led(_) | Leadership::Lost => sleep(CHECK_INTERVAL).await,
+                }
+            };
             tokio::select! {
                 Ok(()) = changes.changed() => {}
-                () = sleep(if now == Leadership::Electing { RETRY_PAUSE } else { CHECK_INTERVAL }) => {}
+                () = pause => {}
             }
         }
     }

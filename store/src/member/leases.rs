@@ -1,12 +1,10 @@
 //! The time of leases. The leader keeps it in memory; only grants and revocations go through the log.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use keelson_proto_peer::command::Kind;
 use keelson_proto_peer::{LeaseTimeRequest, LeaseTimeResponse};
 use keelson_store_core::LeaseClock;
-use tokio::time::sleep;
 use tonic::Status;
 
 use super::Member;
@@ -14,9 +12,8 @@ use crate::raft::PeerClient;
 use crate::state::now;
 use crate::status::not_leading;
 
-const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
 /// More wait for the next round.
-const EXPIRIES_AT_ONCE: usize = 1000;
+const EXPIRIES_AT_ONCE: usize = 2000;
 
 impl Member {
     pub async fn lease_time(&self, request: LeaseTimeRequest) -> Result<LeaseTimeResponse, Status> {
@@ -48,7 +45,7 @@ impl Member {
 
     pub(super) async fn expire_leases(self: Arc<Self>) -> anyhow::Result<()> {
         loop {
-            sleep(EXPIRY_INTERVAL).await;
+            self.next_chores().await;
             let Some(office) = self.leading() else { continue };
             let expired: Vec<_> = self.state.lease_clock.lock().expired(now()).take(EXPIRIES_AT_ONCE).collect();
             if !expired.is_empty() {

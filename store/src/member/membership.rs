@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::bail;
 use keelson_proto_peer::member_change::Kind;
@@ -22,7 +21,6 @@ use crate::status::{failed, not_leading, stopped};
 const CAUGHT_UP_ENTRIES: u64 = 100;
 /// Voters and learners together.
 const MAX_MEMBERS: usize = 16;
-const TEND_INTERVAL: Duration = Duration::from_millis(500);
 
 type Step = ChangeMembers<u64, Seat>;
 
@@ -70,7 +68,7 @@ impl Member {
     /// As the leader, finishes a change that an earlier one left half done, and gives votes to learners that want one.
     pub(super) async fn tend_membership(self: Arc<Self>) -> anyhow::Result<()> {
         loop {
-            sleep(TEND_INTERVAL).await;
+            self.next_chores().await;
             let Some(office) = self.leading() else { continue };
             let stored = self.inspect(|raft| raft.membership_config.clone());
             let (current, inherited) = (stored.membership(), stored.log_id().is_some_and(|id| id.leader_id < office));

@@ -17,7 +17,7 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::{Code, Response, Status};
 
 pub use leadership::Leadership;
@@ -33,6 +33,7 @@ use crate::storage::{Folder, Log};
 const QUEUED_REQUESTS: usize = 4096;
 /// Before asking again a member that does not lead, or not yet.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
+const CHORE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Member {
     pub identity: Identity,
@@ -42,12 +43,15 @@ pub struct Member {
     pub metrics: Metrics,
     /// Cancelled once clients should go elsewhere.
     pub closing: CancellationToken,
+    started: Instant,
     peers: Peers,
     log: Log,
     leadership: watch::Sender<Leadership>,
     /// The last leader that this member followed, and when it was last heard.
     heard: Mutex<Option<(LeaderId, Instant)>>,
     writes: mpsc::Sender<writes::Write>,
+    /// Each unanswered write holds a clone.
+    writers: Arc<()>,
     reads: mpsc::Sender<reads::Read>,
 }
 
@@ -75,11 +79,13 @@ impl Member {
             state,
             metrics,
             closing: CancellationToken::new(),
+            started: Instant::now(),
             peers,
             log,
             leadership: watch::Sender::new(Leadership::Electing),
             heard: Mutex::default(),
             writes,
+            writers: Arc::default(),
             reads,
         });
 
@@ -113,6 +119,12 @@ impl Member {
     /// Looks at what Raft last reported of itself.
     pub fn inspect<T>(&self, look: impl FnOnce(&raft::Metrics) -> T) -> T {
         look(&self.raft.metrics().borrow_watched())
+    }
+
+    /// All chores wake together, since waking costs more than they do.
+    async fn next_chores(&self) {
+        let rounds = self.started.elapsed().div_duration_f64(CHORE_INTERVAL) as u32;
+        sleep_until(self.started + CHORE_INTERVAL * (rounds + 1)).await;
     }
 
     /// Bounds a request, with room for one change of leader.

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use keelson_proto_etcd::etcdserverpb::{AlarmMember, AlarmType};
@@ -15,7 +14,6 @@ use super::Member;
 use crate::blocking::blocking;
 use crate::raft::Lane;
 
-const CHORE_INTERVAL: Duration = Duration::from_millis(500);
 /// The log keeps between one and two stretches of this many entries, or bytes, for followers that lag.
 const STRETCH_ENTRIES: u64 = 10_000;
 const STRETCH_BYTES: u64 = 32 << 20;
@@ -45,7 +43,7 @@ impl Member {
             self.metrics.revision.set(progress.revision);
             self.metrics.keys.set(self.state.read().await.key_count() as i64);
             self.metrics.state_bytes.set(self.state.folder.state_bytes() as i64);
-            sleep(CHORE_INTERVAL).await;
+            self.next_chores().await;
         }
     }
 
@@ -70,7 +68,7 @@ impl Member {
                 blocking(|| self.state.folder.reclaim()).await;
                 reclaimed = compacted;
             }
-            sleep(CHORE_INTERVAL).await;
+            self.next_chores().await;
         }
     }
 

@@ -5,6 +5,7 @@
 //! leader delays a write, but neither fails nor repeats it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use keelson_proto_etcd::etcdserverpb::TxnResponse;
@@ -14,7 +15,7 @@ use keelson_store_core::{Refusal, may_put};
 use openraft::errors::{ClientWriteError, RaftError};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
 use super::{Leadership, Member, RETRY_PAUSE};
@@ -26,6 +27,11 @@ use crate::status::{never_connected, no_leader, not_leading, refused, stopped, t
 const BATCHES_UNDER_WAY: usize = 2;
 /// A batch ends with the command that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;
+/// A batch costs far more than a write in it. So it waits, for this long at most, for as many writes as were unanswered
+/// when the last batch left. A writer that is alone never waits.
+const LINGER: Duration = Duration::from_millis(5);
+/// A batch of so many is not worth holding back.
+const ENOUGH_WRITES: usize = 8;
 
 pub struct Write {
     command: Command,
@@ -41,7 +47,7 @@ impl Member {
         if is_full && matches!(&kind, Kind::Txn(txn) if may_put(txn)) {
             return Err(refused(Refusal::NoSpace));
         }
-        let started = Instant::now();
+        let (started, _counted) = (Instant::now(), self.writers.clone());
         let (reply, answer) = oneshot::channel();
         let write = async {
             self.writes.send(Write { command: Command { kind: Some(kind) }, reply }).await.map_err(|_| stopped())?;
@@ -54,7 +60,9 @@ impl Member {
 
     pub(super) async fn batch_writes(self: Arc<Self>, mut queue: mpsc::Receiver<Write>) -> anyhow::Result<()> {
         let turns = Arc::new(Semaphore::new(BATCHES_UNDER_WAY));
+        let mut expected = 1;
         while let Some(first) = queue.recv().await {
+            let patience = Instant::now() + LINGER;
             let turn = tokio::select! {
                 biased;
                 turn = turns.clone().acquire_owned() => turn?,
@@ -63,14 +71,8 @@ impl Member {
                     continue;
                 }
             };
-            let mut bytes = first.command.encoded_len();
-            let mut writes = vec![first];
-            while bytes < BATCH_BYTES
-                && let Ok(write) = queue.try_recv()
-            {
-                bytes += write.command.encoded_len();
-                writes.push(write);
-            }
+            let mut writes = gather(first, &mut queue, expected, patience).await;
+            expected = (Arc::strong_count(&self.writers) - 1).min(ENOUGH_WRITES);
             // Their clients have given up.
             writes.retain(|write| !write.reply.is_closed());
             if !writes.is_empty() {
@@ -146,6 +148,51 @@ impl Member {
         let batch = Batch { id: rand::random(), leader: Some(leader.to_wire()), commands };
         if let Err(status) = self.in_time(self.append(batch.encode_to_vec().into())).await {
             tracing::debug!(%status, "the next leader will have to decide this again");
+        }
+    }
+}
+
+/// Takes what is queued. While that is fewer than `expected`, it waits for more until `patience` ends.
+async fn gather(first: Write, queue: &mut mpsc::Receiver<Write>, expected: usize, patience: Instant) -> Vec<Write> {
+    let mut bytes = first.command.encoded_len();
+    let mut writes = vec![first];
+    while bytes < BATCH_BYTES {
+        let next = match writes.len() < expected {
+            true => timeout_at(patience, queue.recv()).await.ok().flatten(),
+            false => queue.try_recv().ok(),
+        };
+        let Some(write) = next else { break };
+        bytes += write.command.encoded_len();
+        writes.push(write);
+    }
+    writes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write() -> Write {
+        Write { command: Command::default(), reply: oneshot::channel().0 }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_batch_waits_only_for_the_company_that_it_expects() {
+        // The first write is there, and others come after so many milliseconds.
+        for (arrivals, expected, size, waited) in
+            [(&[1][..], 1, 1, 0), (&[0, 0, 1], 1, 3, 0), (&[1, 2], 2, 2, 1), (&[1, 9], 3, 2, 3)]
+        {
+            let ((sender, mut queue), start) = (mpsc::channel(8), Instant::now());
+            for &after in arrivals {
+                let sender = sender.clone();
+                tokio::spawn(async move {
+                    tokio::time::sleep_until(start + Duration::from_millis(after)).await;
+                    sender.send(write()).await.ok()
+                });
+            }
+            tokio::task::yield_now().await;
+            let batch = gather(write(), &mut queue, expected, start + Duration::from_millis(3)).await;
+            assert_eq!((batch.len(), start.elapsed().as_millis()), (size, waited), "{arrivals:?}");
         }
     }
 }
