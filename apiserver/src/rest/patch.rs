@@ -14,8 +14,6 @@ const JSON: &str = "application/json-patch+json";
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
-/// Finding a line costs the square of a body's length at worst. A longer one is refused without the line.
-const MAX_LOCATED_BYTES: usize = 16 << 10;
 
 pub fn patch_types(kind: &dyn Kind) -> &'static [&'static str] {
     if kind.info().is_custom { &[JSON, MERGE, APPLY] } else { &[JSON, MERGE, STRATEGIC, APPLY] }
@@ -58,7 +56,7 @@ impl Patch {
                 .map_err(|error| Error::bad_request(format!("error decoding patch: {error}")))?,
         };
         let is_strict_apply = media_type == APPLY && call.query.text("fieldValidation") == "Strict";
-        if let Some(repeat) = faults.first().filter(|_| is_strict_apply && call.body.len() <= MAX_LOCATED_BYTES) {
+        if let Some(repeat) = faults.first().filter(|_| is_strict_apply) {
             let (line, key) = (Lines::nth(&call.body, 0).line_for(repeat), repeat.rsplit(['.', '"']).nth(1));
             let place = format!("line {}: key {:?} already set in map", line.unwrap_or(1), key.unwrap_or_default());
             return Err(Error::bad_request(format!("strict decoding error: {}; {place}", faults.join(", "))));

@@ -8,9 +8,13 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor}
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
-/// Each field's path in one document, with its line. The first has no path, and is where the document begins.
+/// Where each field of one document stands.
 #[derive(Clone, Debug, Default)]
-pub struct Lines(Vec<(String, u64)>);
+pub struct Lines {
+    /// Where the document begins.
+    first: Option<u64>,
+    root: Node,
+}
 
 /// Puts the line before a complaint about a file of one document. A syntax error has its own.
 pub fn located(text: &[u8], complaint: impl Display) -> String {
@@ -21,13 +25,11 @@ impl Lines {
     /// One for each of [`documents`](super::documents).
     pub fn of(text: &[u8]) -> Vec<Self> {
         let documents = super::read::<Option<Spanned<Node>>>(text, DuplicateKeyPolicy::LastWins).unwrap_or_default();
-        let flatten = |document: Spanned<Node>| {
-            let first = document.value.0.first().map_or(document.referenced.line(), |(_, line, _)| *line);
-            let mut lines = vec![(String::new(), first)];
-            document.value.list("", &mut lines);
-            Self(lines)
+        let lines = |document: Spanned<Node>| Self {
+            first: Some(document.value.0.first().map_or(document.referenced.line(), |(_, line, _)| *line)),
+            root: document.value,
         };
-        documents.into_iter().flatten().map(flatten).collect()
+        documents.into_iter().flatten().map(lines).collect()
     }
 
     pub fn nth(text: &[u8], document: usize) -> Self {
@@ -36,11 +38,8 @@ impl Lines {
 
     /// Those of the part at `path`, as if it were a document.
     pub fn below(&self, path: &str) -> Self {
-        let inner = |(own, line): &(String, u64)| {
-            let rest = own.strip_prefix(path)?;
-            Some((rest.strip_prefix('.').or(rest.is_empty().then_some(""))?.to_owned(), *line))
-        };
-        Self(self.0.iter().filter_map(inner).collect())
+        let found = self.root.find(&format!(".{path}"));
+        found.map(|(line, node)| Self { first: Some(line), root: node.clone() }).unwrap_or_default()
     }
 
     /// Puts its line before a complaint.
@@ -58,22 +57,40 @@ impl Lines {
                 !joined[..at].ends_with(char::is_alphanumeric)
                     && !joined[at + path.len()..].starts_with(char::is_alphanumeric)
             };
-            path.is_empty() || joined.match_indices(path).any(stands_alone)
+            joined.match_indices(path).any(stands_alone)
         };
-        self.0.iter().filter(|(path, _)| is_named(path)).max_by_key(|(path, _)| path.len()).map(|(_, line)| *line)
+        let mut best = (0, self.first);
+        self.root.walk(&mut String::new(), joined.len(), &mut |path, line| {
+            if path.len() >= best.0 && is_named(path) {
+                best = (path.len(), Some(line));
+            }
+        });
+        best.1
     }
 }
 
-/// Each child's step in a path, and its line.
-#[derive(Default)]
+/// Each child's step in a path, and its line. Whole paths would take the square of a document's length.
+#[derive(Clone, Debug, Default)]
 struct Node(Vec<(String, u64, Node)>);
 
 impl Node {
-    fn list(self, path: &str, lines: &mut Vec<(String, u64)>) {
-        for (step, line, child) in self.0 {
-            let path = format!("{path}{step}");
-            lines.push((path.trim_start_matches('.').to_owned(), line));
-            child.list(&path, lines);
+    fn find(&self, path: &str) -> Option<(u64, &Self)> {
+        self.0.iter().rev().find_map(|(step, line, child)| match path.strip_prefix(step)? {
+            "" => Some((*line, child)),
+            rest => child.find(rest),
+        })
+    }
+
+    /// Visits the paths below `path` that are no longer than `longest`.
+    fn walk(&self, path: &mut String, longest: usize, visit: &mut impl FnMut(&str, u64)) {
+        let own = path.len();
+        for (step, line, child) in &self.0 {
+            path.push_str(if own == 0 { step.trim_start_matches('.') } else { step });
+            if path.len() <= longest {
+                visit(path, *line);
+                child.walk(path, longest, visit);
+            }
+            path.truncate(own);
         }
     }
 }
@@ -146,5 +163,13 @@ mod tests {
         assert_eq!(second.below("spec.list[1]").locate("port is wrong"), "line 12: port is wrong");
         assert_eq!(Lines::nth(b"a:\n  b: 1\n  b: 2\n", 0).line_for("a.b"), Some(3));
         assert_eq!(located(b"a: b: c", "as the parser says"), "as the parser says");
+    }
+
+    #[test]
+    fn a_long_key_with_many_children_is_kept_once() {
+        let text = format!("? {}\n: [{}]\nsize: 1\n", "k".repeat(100_000), "1, ".repeat(1000));
+        let lines = Lines::nth(text.as_bytes(), 0);
+        assert!(format!("{lines:?}").len() < 2 * text.len());
+        assert_eq!(lines.line_for("size is wrong"), Some(3));
     }
 }
