@@ -28,6 +28,7 @@ pub type Outcome = anyhow::Result<Option<Duration>>;
 pub struct Context {
     /// The manager's own identity, which may list and watch everything, and write next to nothing.
     pub client: Client,
+    /// Its pods are trimmed.
     pub caches: Caches,
     pub inventory: Inventory,
     pub pods_by_label: PodsByLabel,
@@ -37,7 +38,8 @@ pub struct Context {
 impl Context {
     pub fn new(client: Client, now: Clock) -> Self {
         let caches = Caches::new(client.clone());
-        Self { inventory: Inventory::start(&client), pods_by_label: PodsByLabel::new(caches.of()), caches, client, now }
+        let pods_by_label = PodsByLabel::new(caches.trimmed(crate::pods::trim));
+        Self { inventory: Inventory::start(&client), pods_by_label, caches, client, now }
     }
 
     pub fn writer<K: Resource>(&self, client: &Client) -> Writer<K> {

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use keelson_api::Time;
 use keelson_api::core::{Pod, PodCondition};
-use keelson_client::{Key, Queue, Subscription};
+use keelson_client::{Key, Queue, ResultExt, Subscription};
 
 use super::ACCOUNT;
 use super::plan::EVICTION_SECONDS;
 use crate::clock::{Clock, remaining};
 use crate::controller::{Context, Controller, Outcome};
+use crate::pods::setting;
 use crate::pods::state::is_active;
 use crate::writer::Writer;
 
@@ -47,13 +48,10 @@ impl Controller for StaleDisruptions {
         let (Some(since), now) = (marked_since(&pod), (self.now)()) else { return Ok(None) };
         let left: Option<Duration> = remaining(since, EVICTION_SECONDS, now);
         if left.is_none() {
-            let mut spared = Pod::clone(&pod);
             let (r#type, status, observed_generation) =
                 (TARGET.to_owned(), "False".to_owned(), pod.metadata.generation);
-            spared
-                .status
-                .set_condition(PodCondition { r#type, status, observed_generation, ..Default::default() }, now);
-            self.pods.report(&pod, &spared).await?;
+            let spared = setting(&pod, PodCondition { r#type, status, observed_generation, ..Default::default() }, now);
+            self.pods.cache.settle(self.pods.api.patch_status(key, &spared).await).await.optional()?;
         }
         Ok(left)
     }

@@ -21,6 +21,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use self::plan::{Action, Observed, Plan, Readiness, allowance, readiness};
 use crate::controller::{Context, Controller, Outcome};
 use crate::node_taints::write_taints;
+use crate::pods::setting;
 
 const LEASES: &str = "kube-node-lease";
 /// The brake looks at all nodes together, so there is one key.
@@ -246,9 +247,9 @@ impl NodeLifecycle {
             observed_generation: pod.metadata.generation,
             ..PodCondition::default()
         };
-        let mut pod = Arc::unwrap_or_clone(pod);
-        pod.status.set_condition(unready, Time::now());
-        if self.pods.settle(self.client.api().update_status(&pod).await).await.optional()?.is_some() {
+        let patched =
+            self.client.api::<Pod>().patch_status(&Key::of(&*pod), &setting(&pod, unready, Time::now())).await;
+        if self.pods.settle(patched).await.optional()?.is_some() {
             self.recorder.warning(pod.object_reference(), "NodeNotReady", message);
         }
         Ok(())

@@ -5,16 +5,33 @@ pub mod state;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use keelson_api::Resource;
-use keelson_api::core::{Pod, PodTemplateSpec};
+use keelson_api::core::{Pod, PodCondition, PodStatus, PodTemplateSpec};
 use keelson_api::meta::ObjectMeta;
-use keelson_client::{Client, Recorder, Result, delete_unchanged};
+use keelson_api::{Message, Resource, Time};
+use keelson_client::{Client, Patch, Recorder, Result, delete_unchanged};
+use serde_json::json;
 
 use crate::controller::{Context, MAX_BATCH, for_all, unless_namespace_ends};
 use crate::ownership::Dependents;
 
 /// A plan makes or removes at most this many pods, so that status and other workloads get their turn.
 pub const MAX_PER_ROUND: usize = 500;
+
+/// Pods are most of the manager's memory. A cached one lacks what no controller reads, so it is changed only by patches.
+pub fn trim(Pod { spec, status, .. }: &mut Pod) {
+    spec.keep_outline();
+    spec.topology_spread_constraints = Vec::new();
+    for it in status.init_container_statuses.iter_mut().chain(&mut status.container_statuses) {
+        (it.image, it.image_id, it.container_id, it.volume_mounts, it.user) = Default::default();
+    }
+}
+
+/// For the pod's status. It is refused if the pod has changed since.
+pub fn setting(pod: &Pod, condition: PodCondition, now: Time) -> Patch {
+    let mut status = PodStatus { conditions: pod.status.conditions.clone(), ..PodStatus::default() };
+    status.set_condition(condition, now);
+    Patch::Merge(json!({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status.to_value()}))
+}
 
 /// A pod whose name the API server completes.
 pub fn from_template(owner: &impl Resource, template: &PodTemplateSpec) -> Pod {

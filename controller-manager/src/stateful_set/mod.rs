@@ -12,7 +12,8 @@ use std::sync::Arc;
 use keelson_api::apps::StatefulSet;
 use keelson_api::core::{PersistentVolumeClaim, Pod};
 use keelson_api::{Object, Resource};
-use keelson_client::{Key, Queue, Result, Subscription};
+use keelson_client::{Key, Patch, Queue, Result, Subscription};
+use serde_json::json;
 
 pub use self::growth::ClaimGrowth;
 use self::member::Version;
@@ -121,7 +122,12 @@ impl StatefulSets {
             self.create_claim(set, claim).await?;
         }
         self.pods.create(set, &plan.create).await?;
-        Ok(for_all(&plan.relabel, |pod| async { self.pods.owned.all.update(pod).await.map(drop) }).await?)
+        Ok(for_all(&plan.relabel, |pod| self.relabel(pod)).await?)
+    }
+
+    async fn relabel(&self, pod: &Pod) -> Result<()> {
+        let metadata = json!({"resourceVersion": pod.metadata.resource_version, "labels": pod.metadata.labels});
+        self.pods.owned.all.patch(pod, &Patch::Merge(json!({"metadata": metadata}))).await.map(drop)
     }
 
     async fn create_claim(&self, set: &StatefulSet, claim: &PersistentVolumeClaim) -> Result<()> {

@@ -213,7 +213,8 @@ impl VerticalScaling {
         let pod = match update {
             Update::Evict(pod) => pod,
             Update::Resize { pod, may_evict } => {
-                match self.pods.settle(api.update_subresource("resize", &pod).await).await {
+                let resized = api.patch_subresource(&Key::of(&*pod), "resize", &update::resizing(&pod)).await;
+                match self.pods.settle(resized).await {
                     Ok(_) => {
                         let message = format!("The VerticalPodAutoscaler {autoscaler} has resized the pod in place");
                         self.recorder.normal(pod.object_reference(), "InPlaceResizedByVPA", message);

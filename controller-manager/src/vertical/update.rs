@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use keelson_api::Time;
 use keelson_api::core::{Container, Pod};
 use keelson_api::sizing::{Autoscaler, amount};
 use keelson_api::vertical::EvictionRequirement;
+use keelson_api::{Message, Time};
+use keelson_client::Patch;
+use serde_json::json;
 
 use super::advice::killed_at;
 use crate::clock::seconds_between;
@@ -47,6 +49,15 @@ pub fn plan(autoscaler: &Autoscaler, pods: &[Arc<Pod>], now: Time) -> Vec<Update
         (may_evict && (is_due || is_stuck(pod, now))).then(|| Update::Evict(pod.clone()))
     };
     pods.iter().filter(|pod| pod.spec.resources.is_none()).filter_map(one).collect()
+}
+
+/// Gives the containers the sizes that they have in `pod`, unless it has changed since.
+pub fn resizing(pod: &Pod) -> Patch {
+    let version = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": pod.metadata.resource_version});
+    let sizes = pod.spec.containers.iter().enumerate().map(|(index, container)| {
+        json!({"op": "add", "path": format!("/spec/containers/{index}/resources"), "value": container.resources.to_value()})
+    });
+    Patch::Json([version].into_iter().chain(sizes).collect())
 }
 
 fn is_off(autoscaler: &Autoscaler, pod: &Pod, old: &Container, new: &Container, now: Time) -> bool {

@@ -99,6 +99,20 @@ impl Container {
 }
 
 impl PodSpec {
+    /// Drops what concerns only the pod's own node, which is most of it: how its containers run, and the volumes that
+    /// are no claims. For caches of many pods.
+    pub fn keep_outline(&mut self) {
+        self.volumes.retain(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+        self.volumes.shrink_to_fit();
+        (self.security_context, self.image_pull_secrets, self.ephemeral_containers) = Default::default();
+        for container in self.init_containers.iter_mut().chain(&mut self.containers) {
+            let Container { name, image, ports, resources, resize_policy, restart_policy, .. } =
+                std::mem::take(container);
+            *container =
+                Container { name, image, ports, resources, resize_policy, restart_policy, ..Container::default() };
+        }
+    }
+
     /// The init containers, then the others.
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)

@@ -209,7 +209,11 @@ impl<K: Object + Message> Api<K> {
     }
 
     pub async fn patch_status(&self, key: &Key, patch: &Patch) -> Result<K> {
-        self.call(patching(self.named(Method::PATCH, key).segment("status"), patch)).await
+        self.patch_subresource(key, "status", patch).await
+    }
+
+    pub async fn patch_subresource(&self, key: &Key, subresource: &str, patch: &Patch) -> Result<K> {
+        self.call(patching(self.named(Method::PATCH, key).segment(subresource), patch)).await
     }
 
     /// Success means that the object is gone, or marked for deletion.

@@ -126,10 +126,5 @@ pub fn trim(pod: &mut Pod) {
     }
     pod.metadata.annotations.clear();
     pod.spec.tolerations = Vec::new();
-    pod.spec.volumes.retain(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
-    pod.spec.volumes.shrink_to_fit();
-    for container in pod.spec.init_containers.iter_mut().chain(&mut pod.spec.containers) {
-        (container.command, container.args, container.env, container.volume_mounts) = Default::default();
-        (container.liveness_probe, container.readiness_probe, container.startup_probe) = Default::default();
-    }
+    pod.spec.keep_outline();
 }

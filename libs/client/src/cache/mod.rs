@@ -233,7 +233,12 @@ impl Caches {
     }
 
     pub fn of<K: Resource>(&self) -> Cache<K> {
-        let start = || Arc::new(Cache::<K>::start(self.client.api(), Query::all())) as _;
+        self.trimmed(|_| {})
+    }
+
+    /// Whoever first asks for a kind decides on its [trim](Cache::start_trimmed).
+    pub fn trimmed<K: Resource>(&self, trim: fn(&mut K)) -> Cache<K> {
+        let start = || Arc::new(Cache::start_trimmed(self.client.api(), Query::all(), trim)) as _;
         let cache: Arc<dyn Any> = self.started.lock().entry(TypeId::of::<K>()).or_insert_with(start).clone();
         cache.downcast_ref::<Cache<K>>().expect("a cache is filed under its own kind").clone()
     }

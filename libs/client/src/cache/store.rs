@@ -31,27 +31,28 @@ pub type Indexer<K> = fn(&K) -> Vec<String>;
 
 struct Table<K> {
     indexer: Indexer<K>,
-    keys: HashMap<String, BTreeSet<Key>>,
+    keys: HashMap<String, BTreeSet<Arc<Key>>>,
 }
 
 impl<K> Table<K> {
-    fn insert(&mut self, key: &Key, object: &K) {
-        for value in (self.indexer)(object) {
-            self.keys.entry(value).or_default().insert(key.clone());
+    fn refile(&mut self, key: &Arc<Key>, old: Option<&K>, new: Option<&K>) {
+        let [old, new] = [old, new].map(|object| object.map(self.indexer).unwrap_or_default());
+        if old == new {
+            return;
         }
-    }
-
-    fn remove(&mut self, key: &Key, object: &K) {
-        for value in (self.indexer)(object) {
+        for value in old {
             if self.keys.get_mut(&value).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
                 self.keys.remove(&value);
             }
+        }
+        for value in new {
+            self.keys.entry(value).or_default().insert(key.clone());
         }
     }
 }
 
 pub struct Store<K> {
-    pub objects: BTreeMap<Key, Arc<K>>,
+    pub objects: BTreeMap<Arc<Key>, Arc<K>>,
     indexes: HashMap<&'static str, Table<K>>,
 }
 
@@ -63,7 +64,7 @@ impl<K: Object> Store<K> {
     pub fn add_index(&mut self, name: &'static str, indexer: Indexer<K>) {
         self.indexes.entry(name).or_insert_with(|| {
             let mut table = Table { indexer, keys: HashMap::new() };
-            self.objects.iter().for_each(|(key, object)| table.insert(key, object));
+            self.objects.iter().for_each(|(key, object)| table.refile(key, None, Some(object)));
             table
         });
     }
@@ -75,12 +76,13 @@ impl<K: Object> Store<K> {
 
     pub fn apply(&mut self, object: K, changes: &mut Vec<Change<K>>) {
         let key = Key::of(&object);
-        let version = &object.metadata().resource_version;
-        if self.objects.get(&key).is_some_and(|old| old.metadata().resource_version == *version) {
-            return;
-        }
-        let (old, new) = (self.remove(&key), Arc::new(object));
-        self.indexes.values_mut().for_each(|table| table.insert(&key, &new));
+        let (key, old) = match self.objects.get_key_value(&key) {
+            Some((_, old)) if old.metadata().resource_version == object.metadata().resource_version => return,
+            Some((key, old)) => (key.clone(), Some(old.clone())),
+            None => (Arc::new(key), None),
+        };
+        let new = Arc::new(object);
+        self.indexes.values_mut().for_each(|table| table.refile(&key, old.as_deref(), Some(&new)));
         self.objects.insert(key, new.clone());
         match old {
             Some(old) if old.metadata().uid == new.metadata().uid => changes.push(Change::Modified { old, new }),
@@ -89,15 +91,15 @@ impl<K: Object> Store<K> {
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<Arc<K>> {
-        let old = self.objects.remove(key)?;
-        self.indexes.values_mut().for_each(|table| table.remove(key, &old));
+        let (key, old) = self.objects.remove_entry(key)?;
+        self.indexes.values_mut().for_each(|table| table.refile(&key, Some(&old), None));
         Some(old)
     }
 
     /// Takes a whole list, and reports only what differs.
     pub fn replace(&mut self, objects: Vec<K>, changes: &mut Vec<Change<K>>) {
         let listed: BTreeSet<Key> = objects.iter().map(Key::of).collect();
-        let gone: Vec<Key> = self.objects.keys().filter(|key| !listed.contains(key)).cloned().collect();
+        let gone: Vec<_> = self.objects.keys().filter(|key| !listed.contains(&***key)).cloned().collect();
         changes.extend(gone.iter().filter_map(|key| self.remove(key)).map(Change::Deleted));
         objects.into_iter().for_each(|object| self.apply(object, changes));
     }
