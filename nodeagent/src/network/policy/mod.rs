@@ -52,10 +52,12 @@ pub async fn cover(agent: &Agent, pod: &Pod, addresses: &[String]) -> Result<()>
 
     // Policies and pods come by separate watches, so the cache may lack a policy that was made before the pod.
     let api = agent.network_client.api::<NetworkPolicy>().with_timeout(LIST_LIMIT);
-    let listed = api.list(&Query::namespace(namespace)).await.map(|list| list.items).unwrap_or_default();
-    if listed.is_empty()
-        && policies.cache.borrow().as_ref().is_none_or(|cache| cache.in_namespace(namespace).is_empty())
-    {
+    let listed = api.list(&Query::namespace(namespace)).await;
+    // An agent that may not read policies enforces none, and says so.
+    let is_in_doubt = listed.as_ref().is_err_and(|error| error.code() != Some(403));
+    let listed = listed.map(|list| list.items).unwrap_or_default();
+    let is_free = policies.cache.borrow().as_ref().map_or(!is_in_doubt, |it| it.in_namespace(namespace).is_empty());
+    if listed.is_empty() && is_free {
         return Ok(());
     }
     let covered = async {
