@@ -115,7 +115,7 @@ impl Entry {
     }
 }
 
-/// Without the buffer's spare room, since it is kept for long.
+/// Without the buffer's spare room, since it is kept for long. Shrinking in place would keep up to as much again.
 fn compact(encoded: Vec<u8>) -> Bytes {
-    encoded.into_boxed_slice().into()
+    Bytes::copy_from_slice(&encoded)
 }

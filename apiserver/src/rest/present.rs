@@ -153,6 +153,10 @@ impl Presenter {
         if form == Form::Whole && view.is_none() {
             return if is_protobuf { entry.protobuf.clone() } else { entry.json().clone() };
         }
+        // The garbage collector asks for this form of every change, so it must not take decoding.
+        if is_protobuf && view.is_none() && !entry.kind.info().is_custom {
+            return entry.protobuf.slice_ref(wire::metadata_part(&entry.protobuf));
+        }
         let shown = reduce(view.as_ref().map_or_else(|| entry.object(), |view| view.show(&*entry.object())), form);
         if is_protobuf { protobuf::encode(&*shown) } else { json::encode(&*shown) }.into()
     }
@@ -216,12 +220,11 @@ fn json_list(
 }
 
 fn chunks(pieces: Vec<Bytes>) -> impl Iterator<Item = Vec<u8>> {
-    let mut pieces = pieces.into_iter();
+    let mut pieces = pieces.into_iter().peekable();
     std::iter::from_fn(move || {
-        let mut chunk = Vec::from(&pieces.next()?[..]);
-        while chunk.len() < CHUNK_BYTES
-            && let Some(piece) = pieces.next()
-        {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        chunk.extend_from_slice(&pieces.next()?);
+        while let Some(piece) = pieces.next_if(|piece| chunk.len() + piece.len() <= CHUNK_BYTES) {
             chunk.extend_from_slice(&piece);
         }
         Some(chunk)
@@ -233,6 +236,16 @@ mod tests {
     use keelson_api::core::ConfigMap;
 
     use super::*;
+
+    #[test]
+    fn every_kinds_message_begins_with_its_metadata() {
+        for kind in [keelson_kinds::stored(), vec![keelson_custom::definitions()]].concat() {
+            let (mut object, metadata) = (kind.blank(), ObjectMeta::named("shop", &"web".repeat(80)));
+            object.metadata_mut().clone_from(&metadata);
+            let expected = PartialObjectMetadata { metadata }.to_protobuf();
+            assert_eq!(wire::metadata_part(&protobuf::encode(&*object)), expected, "{}", kind.schema().name);
+        }
+    }
 
     #[test]
     fn a_list_in_pieces_reads_back_whole() {

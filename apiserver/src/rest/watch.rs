@@ -205,7 +205,7 @@ impl Stream {
                 (_, true) => {}
                 (_, false) => continue,
             }
-            chunk.extend(wire::watch_frame(change, &self.presenter.body(&entry)));
+            wire::put_watch_frame(chunk, change, &self.presenter.body(&entry));
             self.presenter.omit_columns();
         }
         Ok(())

@@ -135,16 +135,34 @@ impl<'a> WatchFrame<'a> {
 
 /// A watch's frame for `object`, which is a body in either encoding.
 pub fn watch_frame(change: &str, object: &[u8]) -> Vec<u8> {
-    if !is_protobuf(object) {
-        return [br#"{"type":""#, change.as_bytes(), br#"","object":"#, object, b"}\n"].concat();
-    }
-    let mut out = Vec::with_capacity(object.len() + 32);
-    out.extend([0; 4]);
-    put_bytes(&mut out, 1, change.as_bytes());
-    message(&mut out, 2, |out| put_bytes(out, 1, object));
-    let length = (out.len() - 4) as u32;
-    out[..4].copy_from_slice(&length.to_be_bytes());
+    let mut out = Vec::new();
+    put_watch_frame(&mut out, change, object);
     out
+}
+
+/// Appends a [`watch_frame`].
+pub fn put_watch_frame(out: &mut Vec<u8>, change: &str, object: &[u8]) {
+    out.reserve(object.len() + 32);
+    if !is_protobuf(object) {
+        let pieces = [br#"{"type":""#, change.as_bytes(), br#"","object":"#, object, b"}\n"];
+        return pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+    }
+    let start = out.len();
+    out.extend([0; 4]);
+    put_bytes(out, 1, change.as_bytes());
+    put_header(out, 2, 1 + prost::length_delimiter_len(object.len()) + object.len());
+    put_bytes(out, 1, object);
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+/// The start of an object's bare message, as we encode it, which is the whole message of its `PartialObjectMetadata`.
+pub fn metadata_part(message: &[u8]) -> &[u8] {
+    let mut fields = Fields(message);
+    match fields.next() {
+        Ok(Some((1, _))) => &message[..message.len() - fields.0.len()],
+        _ => &[],
+    }
 }
 
 fn not_json(source: serde_json::Error) -> DecodeError {

@@ -8,7 +8,7 @@ use crate::schema::Empty;
 
 /// A kind begins with its `kind` and `apiVersion`, in that order.
 pub fn encode(value: &dyn Struct) -> Vec<u8> {
-    let mut out = Vec::with_capacity(1024);
+    let mut out = Vec::with_capacity(4096);
     serde_json::to_writer(&mut out, &Fields { value, outermost: true }).expect("every value has a JSON form");
     out
 }

@@ -30,7 +30,9 @@ impl<'a> Payload<'a> {
     }
 
     pub(crate) fn text(self) -> Result<String> {
-        self.bytes().map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+        // The strict check is several times faster than the lossy one.
+        let bytes = self.bytes()?;
+        Ok(str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned))
     }
 
     fn integer(self) -> Result<i64> {

@@ -4,8 +4,11 @@ use crate::IntOrString;
 use crate::reflect::{Struct, View};
 use crate::schema::{Content, Place};
 
+/// Room for most objects.
+const USUAL_BYTES: usize = 4096;
+
 pub fn encode(value: &dyn Struct) -> Vec<u8> {
-    let mut out = Vec::with_capacity(512);
+    let mut out = Vec::with_capacity(if value.describe().is_kind { USUAL_BYTES } else { 0 });
     put_fields(&mut out, value, value.describe().layout);
     out
 }
@@ -79,13 +82,20 @@ fn put_time(out: &mut Vec<u8>, number: u32, time: jiff::Timestamp) {
 }
 
 fn put_integer(out: &mut Vec<u8>, number: u32, value: i64) {
-    encode_key(number, WireType::Varint, out);
-    encode_varint(value as u64, out);
+    put_field(out, number, WireType::Varint, value as u64);
 }
 
 pub(crate) fn put_header(out: &mut Vec<u8>, number: u32, length: usize) {
-    encode_key(number, WireType::LengthDelimited, out);
-    encode_varint(length as u64, out);
+    put_field(out, number, WireType::LengthDelimited, length as u64);
+}
+
+fn put_field(out: &mut Vec<u8>, number: u32, wire_type: WireType, value: u64) {
+    // Most fields, and all empty ones, begin with just two bytes.
+    if number < 16 && value < 0x80 {
+        return out.extend_from_slice(&[(number << 3) as u8 | wire_type as u8, value as u8]);
+    }
+    encode_key(number, wire_type, out);
+    encode_varint(value, out);
 }
 
 pub(crate) fn put_bytes(out: &mut Vec<u8>, number: u32, bytes: &[u8]) {
