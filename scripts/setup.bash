@@ -203,3 +203,8 @@ setup() {
   find_rocksdb
   find_kubectl
 }
+
+# Without the examples, whose dependencies would switch on features that make every program larger.
+build_release() {
+  cargo build --locked --release --workspace --exclude crontab-operator --exclude gang-scheduler
+}
