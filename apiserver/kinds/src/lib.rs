@@ -25,6 +25,7 @@ mod workload;
 
 use std::sync::Arc;
 
+pub use cluster::SYSTEM_PRIORITIES;
 pub use faults::{At, Fault, Problem};
 pub use kind::{Info, Kind, Part, downcast, downcast_mut};
 pub use policy::{admission_scope, requested_groups, webhook};

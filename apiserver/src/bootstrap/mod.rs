@@ -35,7 +35,7 @@ async fn restore_all(server: &Server) -> Result<()> {
     for objects in [NAMESPACES.map(namespace).into(), roles::objects()] {
         stream::iter(objects).map(Ok).try_for_each_concurrent(AT_ONCE, |object| restore(server, object)).await?;
     }
-    for (name, value) in [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)] {
+    for (name, value) in keelson_kinds::SYSTEM_PRIORITIES {
         let description = "For the pods without which a cluster or a node cannot work.".to_owned();
         let class = PriorityClass { value, description, ..PriorityClass::default() };
         amend(server, "", name, |held| held.or(Some(class.clone()))).await?;

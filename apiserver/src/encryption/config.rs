@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use keelson_api::yaml;
-use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use super::cipher::Cipher;
@@ -50,7 +49,7 @@ impl Config {
         only(&whole, &["apiVersion", "kind", "resources"])?;
         let read = |(index, rule)| read_rule(rule).with_context(|| format!("resources[{index}]"));
         let rules = items(&whole, "resources")?.iter().enumerate().map(read).collect::<Result<_>>()?;
-        Ok(Self { digest: hex::encode(digest(&SHA256, text)), rules })
+        Ok(Self { digest: keelson_pki::sha256(text), rules })
     }
 
     /// Those of the first rule that names the resource.

@@ -1,16 +1,14 @@
 //! What a lab's control plane uses, as Linux counts it.
 
-use std::fs::read_to_string;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nix::unistd::{SysconfVar, sysconf};
 
 use crate::lab::Lab;
 use crate::lab::programs::COMPONENTS;
-
-/// The unit of times in `/proc`.
-const TICK: Duration = Duration::from_millis(10);
+use crate::system::process::stat;
 
 pub struct Meter {
     processes: Vec<(String, u32)>,
@@ -47,13 +45,11 @@ impl Meter {
             files: 0,
             disk_mib: sizes.sum::<u64>() >> 20,
         };
+        let page_bytes = sysconf(SysconfVar::PAGE_SIZE)?.context("the size of a page is unknown")?.unsigned_abs();
         for (name, pid) in &self.processes {
-            let stat = read_to_string(format!("/proc/{pid}/stat")).with_context(|| format!("{name} has ended"))?;
-            let fields = Vec::from_iter(stat.rsplit(") ").next().unwrap_or_default().split(' '));
-            let number = |index: usize| fields.get(index).and_then(|field| field.parse::<u32>().ok()).unwrap_or(0);
-            let page_bytes = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.unwrap_or(4096).unsigned_abs();
-            sum.cpu += TICK * (number(11) + number(12));
-            sum.memory_mib += (u64::from(number(21)) * page_bytes) >> 20;
+            let stat = stat(*pid).with_context(|| format!("{name} has ended"))?;
+            sum.cpu += stat.cpu;
+            sum.memory_mib += (stat.resident_pages * page_bytes) >> 20;
             sum.files += std::fs::read_dir(format!("/proc/{pid}/fd"))?.count();
         }
         Ok(sum)

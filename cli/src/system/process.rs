@@ -1,6 +1,7 @@
 //! Processes that outlive the one that started them.
 
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 /// The kernel's flag for a process that has begun to exit, or is a zombie.
 const PF_EXITING: u64 = 0x4;
+const MILLISECONDS_PER_TICK: u64 = 10;
 
 /// Names one process for ever: a pid alone is reused, and start times repeat after a reboot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,10 +22,12 @@ pub struct Handle {
 }
 
 #[derive(Debug, PartialEq)]
-struct Stat {
+pub struct Stat {
     exiting: bool,
     zombie: bool,
     started: u64,
+    pub cpu: Duration,
+    pub resident_pages: u64,
 }
 
 impl Handle {
@@ -63,7 +67,7 @@ impl Handle {
     }
 }
 
-fn stat(pid: u32) -> Option<Stat> {
+pub fn stat(pid: u32) -> Option<Stat> {
     parse_stat(&std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)
 }
 
@@ -71,19 +75,24 @@ fn parse_stat(text: &str) -> Option<Stat> {
     // The program's name comes before, in brackets, and may hold anything.
     let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
-    Some(Stat { exiting: number(6)? & PF_EXITING != 0, zombie: fields[0] == "Z", started: number(19)? })
+    Some(Stat {
+        exiting: number(6)? & PF_EXITING != 0,
+        zombie: fields[0] == "Z",
+        started: number(19)?,
+        cpu: Duration::from_millis(MILLISECONDS_PER_TICK * (number(11)? + number(12)?)),
+        resident_pages: number(21)?,
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
     fn a_name_may_hold_brackets_and_spaces() {
-        let text = "7 (a) b (c) Z 1 7 7 0 -1 4194308 90 0 0 0 1 2 0 0 20 0 1 0 4242 0 0";
-        assert_eq!(parse_stat(text), Some(Stat { exiting: true, zombie: true, started: 4242 }));
+        let text = "7 (a) b (c) Z 1 7 7 0 -1 4194308 90 0 0 0 1 2 0 0 20 0 1 0 4242 0 9";
+        let (cpu, resident_pages) = (Duration::from_millis(30), 9);
+        assert_eq!(parse_stat(text), Some(Stat { exiting: true, zombie: true, started: 4242, cpu, resident_pages }));
     }
 
     #[test]

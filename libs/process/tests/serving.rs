@@ -1,5 +1,7 @@
 //! The listener, the connector and the routes, over loopback.
 
+use std::time::Duration;
+
 use axum::body::Body;
 use axum::extract::{Extension, Request};
 use axum::routing::get;
@@ -10,11 +12,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use keelson_pki::{Authority, ClientAuth, Pem, Protocol, ServerTls, Subject, client_config};
 use keelson_process::{Connector, Listener, Peer, Process};
 use prometheus_client::metrics::counter::Counter;
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinHandle;
 
 struct Server {
     authority: Authority,
+    /// The authorities of its clients.
+    believed: NamedTempFile,
     process: Process,
     url: String,
     task: JoinHandle<()>,
@@ -37,13 +42,15 @@ impl Server {
     async fn start() -> Self {
         let (authority, process) = (Authority::generate("ca").unwrap(), Process::default());
         let serving = authority.issue(&Subject::server("server", ["127.0.0.1"])).unwrap();
-        let tls = ServerTls::new(serving.into(), Pem::Data(authority.certificate_pem().into()), ClientAuth::Optional);
+        let believed = NamedTempFile::new().unwrap();
+        std::fs::write(&believed, authority.certificate_pem()).unwrap();
+        let tls = ServerTls::new(serving.into(), Pem::file(believed.path()), ClientAuth::Optional);
         let listener = Listener::bind(([127, 0, 0, 1], 0).into(), tls.unwrap()).await.unwrap();
         let who = async |Extension(peer): Extension<Peer>| format!("{:?}", peer.identity().map(|who| &who.name));
         let endless = async || Body::from_stream(futures::stream::pending::<std::io::Result<Vec<u8>>>());
         let routes = process.routes().route("/who", get(who)).route("/echo", get(echo)).route("/watch", get(endless));
         let url = format!("https://{}", listener.address());
-        Self { task: tokio::spawn(listener.serve(routes, process.shutdown())), authority, process, url }
+        Self { task: tokio::spawn(listener.serve(routes, process.shutdown())), authority, believed, process, url }
     }
 
     /// Asks with a certificate from `issuer`.
@@ -115,4 +122,16 @@ async fn an_endless_response_does_not_hold_up_shutdown() {
     server.process.shutdown().cancel();
     server.task.await.unwrap();
     assert!(text(watch).await.is_err());
+}
+
+#[tokio::test]
+async fn a_connection_ends_when_its_authority_is_retired() {
+    let (server, successor) = (Server::start().await, Authority::generate("next").unwrap());
+    std::fs::write(&server.believed, [server.authority.certificate_pem(), successor.certificate_pem()].concat())
+        .unwrap();
+    let old = server.send(Protocol::Http2, Some(&server.authority), "/watch").await;
+    let new = tokio::spawn(text(server.send(Protocol::Http2, Some(&successor), "/watch").await));
+    std::fs::write(&server.believed, successor.certificate_pem()).unwrap();
+    assert!(tokio::time::timeout(Duration::from_secs(60), text(old)).await.unwrap().is_err());
+    assert!(!new.is_finished());
 }

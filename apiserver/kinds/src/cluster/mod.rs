@@ -13,6 +13,7 @@ mod service_account;
 
 use std::sync::Arc;
 
+pub use self::priority_class::SYSTEM_PRIORITIES;
 use crate::{Kind, erase};
 
 pub(crate) fn kinds() -> Vec<Arc<dyn Kind>> {

@@ -8,7 +8,7 @@ use crate::table::{AGE, Column, NAME, age, cells};
 use crate::{At, Info, Part, Strategy};
 
 /// The only classes whose names may start with `system-`, and their values.
-const SYSTEM_PRIORITIES: [(&str, i32); 2] =
+pub const SYSTEM_PRIORITIES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 const HIGHEST_OF_USERS: i32 = 1_000_000_000;
 
