@@ -107,11 +107,12 @@ async fn a_member_left_behind_gets_a_snapshot_and_its_watches_go_on() {
     load.verify(&cluster).await;
 
     cluster.signal(members[2], Signal::SIGSTOP);
-    let (large, behind) = ("x".repeat(1 << 20), leader.status().await.raft_index);
+    let (large, behind) = ("x".repeat(1 << 20), leader.status().await.header.unwrap().revision);
     let mut revision = 0;
-    // Until both of the others have purged what it lacks, and a little more that was on its way.
+    // Until both of the others have purged what it lacks, and a little more that was on its way. Each put is one
+    // entry. The gauges lag, but are set together.
     for other in [&leader, &cluster.client(members[1])] {
-        while other.status().await.raft_index < behind + 10 + other.metric("log_entries").await {
+        while other.metric("revision").await < behind.unsigned_abs() + 10 + other.metric("log_entries").await {
             revision = leader.put("large", &large).await;
         }
     }
