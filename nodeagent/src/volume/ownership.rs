@@ -1,6 +1,7 @@
 //! Gives a volume's files to a pod's `fsGroup`.
 
 use std::fs::{self, Metadata};
+use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 
@@ -24,8 +25,13 @@ pub fn give(top: &Path, context: &PodSecurityContext) -> Result<()> {
         return Ok(());
     }
     // The top comes last, since it stands for all. What another pod removes meanwhile needs nothing.
-    for entry in WalkDir::new(top).contents_first(true).into_iter().flatten() {
-        let (path, Some(found)) = (entry.path(), entry.metadata().ok().filter(|it| !is_right(it))) else { continue };
+    for entry in WalkDir::new(top).contents_first(true) {
+        let (found, entry) = match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+            Err(error) if error.io_error().is_some_and(|error| error.kind() == ErrorKind::NotFound) => continue,
+            Ok((found, _)) if is_right(&found) => continue,
+            other => other.context("give the volume to the fsGroup")?,
+        };
+        let path = entry.path();
         lchown(path, None, Some(group)).with_context(|| format!("give {} to the fsGroup", path.display()))?;
         if !found.is_symlink() {
             fchmodat(AT_FDCWD, path, Mode::from_bits_truncate(shared_mode(&found)), FchmodatFlags::NoFollowSymlink)?;
