@@ -106,3 +106,35 @@ impl Pods {
         outcome
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{at, object, parse};
+
+    #[test]
+    fn a_trimmed_pod_keeps_its_sizes_ports_and_claims() {
+        let container =
+            json!({"name": "app", "ports": [{"containerPort": 80}], "resources": {"requests": {"cpu": "1"}}});
+        let claim = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
+        let outline = json!({"spec": {"containers": [container], "volumes": [claim]}});
+        let mut running = container.clone();
+        (running["env"], running["command"]) = (json!([{"name": "A"}]), json!(["run"]));
+        let whole = json!({"spec": {"containers": [running], "volumes": [{"name": "tmp", "emptyDir": {}}, claim]}});
+        let mut pod = Pod::clone(&object(outline.clone(), whole));
+        trim(&mut pod);
+        assert_eq!(pod, *parse(outline));
+    }
+
+    #[test]
+    fn setting_a_condition_names_the_version_and_touches_no_other_field() {
+        let status = json!({"podIP": "192.0.2.1", "conditions": [{"type": "Initialized", "status": "True"}]});
+        let pod = parse::<Pod>(json!({"metadata": {"resourceVersion": "7"}, "status": status}));
+        let unready = PodCondition { r#type: "Ready".into(), status: "False".into(), ..PodCondition::default() };
+        let Patch::Merge(patch) = setting(&pod, unready, at(1)) else { panic!("it is a merge patch") };
+        assert_eq!(patch["metadata"], json!({"resourceVersion": "7"}));
+        let patched = object::<Pod>(pod.to_value(), patch);
+        let types = Vec::from_iter(patched.status.conditions.iter().map(|it| it.r#type.as_str()));
+        assert_eq!((patched.status.pod_ip.as_str(), types), ("192.0.2.1", vec!["Initialized", "Ready"]));
+    }
+}
