@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use http::{Request, Uri};
 use keelson_pki::{Reloading, follow_list};
-use keelson_process::{Connector, with_trace};
+use keelson_process::{Connector, SHARED_WINDOW, with_trace};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -174,11 +174,16 @@ impl Members {
 fn connect(address: &str, tls: &Arc<rustls::ClientConfig>) -> Option<Channel> {
     let address = address.parse().ok().filter(|address: &Uri| address.scheme_str() == Some("https"))?;
     // The connector adds TLS.
-    let endpoint =
-        Endpoint::from_shared(format!("http://{}", address.authority()?)).ok()?.connect_timeout(CONNECT_TIMEOUT);
-    let endpoint = endpoint.http2_keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_AFTER);
-    let channel = endpoint.http2_adaptive_window(true).connect_with_connector_lazy(Connector::new(tls.clone()));
-    Some(Channel::new(channel, with_trace))
+    let endpoint = tuned(Endpoint::from_shared(format!("http://{}", address.authority()?)).ok()?);
+    Some(Channel::new(endpoint.connect_with_connector_lazy(Connector::new(tls.clone())), with_trace))
+}
+
+fn tuned(endpoint: Endpoint) -> Endpoint {
+    endpoint
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_AFTER)
+        .keep_alive_timeout(PING_AFTER)
+        .initial_connection_window_size(SHARED_WINDOW)
 }
 
 /// The failures that any other member would give too. etcd tells them apart by their messages.
@@ -200,4 +205,46 @@ fn refusal(failure: &Status) -> Option<Error> {
 fn was_not_proposed(failure: &Status) -> bool {
     let mut causes = std::iter::successors(Some(failure as &dyn std::error::Error), |error| error.source());
     failure.message() == "etcdserver: no leader" || causes.any(|cause| cause.is::<tonic::ConnectError>())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use bytes::Bytes;
+    use futures::{StreamExt, stream};
+    use http_body_util::{BodyExt, StreamBody};
+    use hyper::body::Frame;
+    use hyper::server::conn::http2;
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+    use tokio::net::TcpListener;
+    use tower::ServiceExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_outlasts_a_thousand_short_answers_that_wait_to_be_read() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Endpoint::from_shared(format!("http://{}", listener.local_addr().unwrap())).unwrap();
+        tokio::spawn(async move {
+            let answer = hyper::service::service_fn(|_| async {
+                let message = stream::iter([Ok::<_, Infallible>(Frame::data(Bytes::from("short")))]);
+                Ok::<_, Infallible>(http::Response::new(StreamBody::new(message.chain(stream::pending()))))
+            });
+            let (socket, _) = listener.accept().await.unwrap();
+            drop(listener);
+            socket.set_nodelay(true).unwrap();
+            let mut server = http2::Builder::new(TokioExecutor::new());
+            server.max_concurrent_streams(None);
+            server.serve_connection(TokioIo::new(socket), answer).await
+        });
+
+        let (channel, mut answers) = (tuned(endpoint).connect().await.unwrap(), Vec::new());
+        for _ in 0..1000 {
+            answers.push(channel.clone().oneshot(Request::new(Body::empty())).await.unwrap());
+        }
+        for mut answer in answers {
+            assert_eq!(answer.frame().await.unwrap().unwrap().into_data().unwrap(), "short");
+        }
+    }
 }

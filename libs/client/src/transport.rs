@@ -10,6 +10,7 @@ use http_body_util::Full;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use keelson_pki::{Protocol, Reloading, client_config, follow_list};
+use keelson_process::SHARED_WINDOW;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpStream;
@@ -222,6 +223,7 @@ impl Transport {
             .keep_alive_interval(self.patience().ping_after)
             .keep_alive_timeout(self.patience().ping)
             .keep_alive_while_idle(true)
+            .initial_connection_window_size(SHARED_WINDOW)
             .handshake(TokioIo::new(pipe))
             .await?;
         let (url, current) = (server.to_string(), self.turn.clone());

@@ -13,6 +13,10 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+/// The window to give an HTTP/2 connection that many callers share, so that only each stream's own holds data back.
+/// With a smaller one, a few slow readers stall the rest, and h2 hangs up when many short messages wait to be read.
+pub const SHARED_WINDOW: u32 = 1 << 30;
+
 /// Opens connections for hyper or tonic. The caller sets the deadline.
 ///
 /// It always speaks TLS, whatever the scheme. tonic wants to do that itself for `https`, so give

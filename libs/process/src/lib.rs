@@ -41,7 +41,7 @@ mod trace;
 mod upgrade;
 mod usage;
 
-pub use connector::Connector;
+pub use connector::{Connector, SHARED_WINDOW};
 pub use kept::KeptSpan;
 pub use listener::{Listener, ServingArgs};
 pub use mark::Mark;

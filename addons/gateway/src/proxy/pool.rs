@@ -10,6 +10,7 @@ use http::{Request, Response};
 use http_body::Body as _;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use keelson_process::SHARED_WINDOW;
 use parking_lot::{Mutex, RwLock};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -22,6 +23,8 @@ const MAX_TRIES: usize = 3;
 /// For each endpoint. Any more are closed.
 const MAX_IDLE: usize = 256;
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
+/// How much of one HTTP/2 answer may wait here for a slow client.
+const STREAM_WINDOW: u32 = 256 << 10;
 
 #[derive(Default)]
 pub struct Pool(RwLock<HashMap<SocketAddr, Arc<Endpoint>>>);
@@ -161,6 +164,7 @@ async fn connect_http1(address: SocketAddr) -> Result<http1::SendRequest<Body>> 
 
 async fn connect_http2(address: SocketAddr) -> Result<http2::SendRequest<Body>> {
     let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder.initial_connection_window_size(SHARED_WINDOW).initial_stream_window_size(STREAM_WINDOW);
     let (sender, connection) = builder.timer(TokioTimer::new()).handshake(connect(address).await?).await?;
     tokio::spawn(connection);
     Ok(sender)

@@ -11,7 +11,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::*;
 use crate::table::{Action, Backend, Port, Route, Share};
 
+static LARGE: [u8; 4 << 20] = [0; _];
+
 /// Answers with the request's head and a trailer, echoes after an upgrade, and never answers `/slow`.
+/// `/large` gets [`LARGE`] instead of the head.
 async fn backend() -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
@@ -19,14 +22,18 @@ async fn backend() -> SocketAddr {
         if request.uri().path() == "/slow" {
             std::future::pending::<()>().await;
         }
-        let (head, is_upgrade) = (format!("{request:?}"), request.headers().contains_key("upgrade"));
+        let is_upgrade = request.headers().contains_key("upgrade");
+        let content = match request.uri().path() {
+            "/large" => Bytes::from_static(&LARGE),
+            _ => format!("{request:?}").into(),
+        };
         tokio::spawn(async {
             let Ok(stream) = hyper::upgrade::on(request).await else { return };
             let (mut from, mut to) = tokio::io::split(TokioIo::new(stream));
             _ = tokio::io::copy(&mut from, &mut to).await;
         });
         let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
-        let body = Full::new(Bytes::from(head)).with_trailers(async { Some(Ok(trailers)) });
+        let body = Full::new(content).with_trailers(async { Some(Ok(trailers)) });
         Response::builder().status(if is_upgrade { 101 } else { 200 }).body(body)
     };
     tokio::spawn(async move {
@@ -125,4 +132,20 @@ async fn http2_passes_with_its_trailers_and_one_connection_follows_a_new_table()
     proxy.serve(table(&[live], false, None)).await.unwrap();
     let (_, head) = ask().await;
     assert!(head.contains("HTTP/1.1") && head.contains("a=1; b=2"), "{head}");
+}
+
+#[tokio::test]
+async fn clients_that_do_not_read_hold_up_no_other_on_the_backends_connection() {
+    let (mut proxy, live) = (proxy(), backend().await);
+    let mut answers = Vec::new();
+    for _ in 0..16 {
+        let stream = TokioIo::new(connect(&mut proxy, table(&[live], true, None)).await);
+        let mut builder = hyper::client::conn::http2::Builder::new(TokioExecutor::new());
+        let (mut sender, connection) = builder.initial_stream_window_size(1 << 16).handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        let request = Request::get("http://a.test/large").body(Full::new(Bytes::new())).unwrap();
+        answers.push(sender.send_request(request).await.unwrap());
+    }
+    let last = tokio::time::timeout(Duration::from_mins(1), answers.pop().unwrap().collect());
+    assert_eq!(last.await.unwrap().unwrap().to_bytes().len(), LARGE.len());
 }
