@@ -11,9 +11,9 @@ use openraft::EntryPayload;
 use parking_lot::Mutex;
 use prost::Message;
 use ring::digest;
-use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, oneshot, watch};
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockReadGuard, oneshot, watch};
 
-use crate::blocking::blocking;
+use crate::blocking::{blocking, offloaded};
 use crate::raft::{Entry, LeaderId, LogId, Wire};
 use crate::storage::{Dump, Folder, Generation};
 
@@ -44,7 +44,7 @@ impl Progress {
 
 pub struct State {
     pub folder: Folder,
-    store: RwLock<Store<Generation>>,
+    store: Arc<RwLock<Store<Generation>>>,
     progress: watch::Sender<Progress>,
     /// By batch, with the leader that it was sent to.
     waiting: Mutex<HashMap<u64, (LeaderId, oneshot::Sender<Fate>)>>,
@@ -59,7 +59,7 @@ impl State {
             progress: watch::Sender::new(progress_of(&store)?),
             waiting: Mutex::default(),
             lease_clock: Mutex::new(LeaseClock::new(store.leases(), now())),
-            store: RwLock::new(store),
+            store: RwLock::new(store).into(),
         }))
     }
 
@@ -133,13 +133,13 @@ impl State {
         fate
     }
 
-    pub async fn apply(&self, entries: Vec<Entry>) -> io::Result<()> {
-        let store = self.store.write().await;
-        blocking(|| self.apply_to(store, &entries)).await
+    pub async fn apply(self: &Arc<Self>, entries: Vec<Entry>) -> io::Result<()> {
+        let (this, span, store) = (self.clone(), tracing::Span::current(), self.store.clone().write_owned().await);
+        offloaded(move || span.in_scope(|| this.apply_to(store, &entries))).await
     }
 
     #[tracing::instrument(name = "apply", level = "debug", skip_all, fields(entries = entries.len()))]
-    fn apply_to(&self, mut store: RwLockWriteGuard<'_, Store<Generation>>, entries: &[Entry]) -> io::Result<()> {
+    fn apply_to(&self, mut store: OwnedRwLockWriteGuard<Store<Generation>>, entries: &[Entry]) -> io::Result<()> {
         let Some(last) = entries.last().map(|entry| entry.log_id) else { return Ok(()) };
         let mut applied = store.disk().applied()?;
         let batches = entries.iter().map(|entry| apply_entry(&mut store, &mut applied, entry));
@@ -178,8 +178,8 @@ impl State {
     /// Removes what has been compacted, in steps short enough for requests to pass between them.
     pub async fn sweep(&self) -> io::Result<()> {
         while self.read().await.needs_sweep() {
-            let mut store = self.store.write().await;
-            blocking(|| store.sweep()).await?;
+            let mut store = self.store.clone().write_owned().await;
+            offloaded(move || store.sweep()).await?;
         }
         Ok(())
     }

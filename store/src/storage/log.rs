@@ -22,7 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Folder;
 use super::folder::{PURGED, VOTE};
-use crate::blocking::blocking;
+use crate::blocking::{blocking, offloaded};
 use crate::raft::{Entry, LogId, Types, Vote, Wire};
 
 /// Synced entries leave memory beyond this.
@@ -64,7 +64,7 @@ impl Log {
         let shared = Arc::new(Shared { vote: Mutex::new(vote), ..Shared::default() });
         let (writes, waiting) = mpsc::channel(WAITING_WRITES);
         let writer = Writer { folder: folder.clone(), shared: shared.clone(), sync_seconds };
-        tokio::spawn(writer.run(waiting));
+        tokio::spawn(Arc::new(writer).run(waiting));
         Ok(Self { folder, shared, writes })
     }
 
@@ -157,27 +157,33 @@ struct Writer {
 }
 
 impl Writer {
-    async fn run(self, mut waiting: mpsc::Receiver<Write>) {
-        let mut group = Vec::new();
-        while waiting.recv_many(&mut group, WAITING_WRITES).await > 0 {
-            let outcome = blocking(|| self.persist(&mut group)).await;
-            for write in group.drain(..) {
-                let outcome = outcome.as_ref().copied().map_err(|error| io::Error::other(error.to_string()));
-                match write {
-                    Write::Append(entries, callback) => {
-                        if let (Ok(()), Some(last)) = (&outcome, entries.last()) {
-                            self.trim_tail(last.log_id.index);
-                        }
-                        callback.io_completed(outcome);
-                    }
-                    Write::Other(_, sender) => drop(sender.send(outcome)),
-                }
-            }
-            if outcome.is_err() {
-                // After a failed sync, a later one that succeeds proves nothing.
+    async fn run(self: Arc<Self>, mut waiting: mpsc::Receiver<Write>) {
+        loop {
+            let (this, mut group) = (self.clone(), Vec::new());
+            // After a failed sync, a later one that succeeds proves nothing.
+            if waiting.recv_many(&mut group, WAITING_WRITES).await == 0
+                || offloaded(move || this.complete(group)).await.is_err()
+            {
                 return;
             }
         }
+    }
+
+    fn complete(&self, mut group: Vec<Write>) -> io::Result<()> {
+        let outcome = self.persist(&mut group);
+        for write in group {
+            let outcome = outcome.as_ref().copied().map_err(|error| io::Error::other(error.to_string()));
+            match write {
+                Write::Append(entries, callback) => {
+                    if let (Ok(()), Some(last)) = (&outcome, entries.last()) {
+                        self.trim_tail(last.log_id.index);
+                    }
+                    callback.io_completed(outcome);
+                }
+                Write::Other(_, sender) => drop(sender.send(outcome)),
+            }
+        }
+        outcome
     }
 
     fn persist(&self, group: &mut [Write]) -> io::Result<()> {
