@@ -151,7 +151,7 @@ impl Stream {
             let reached = if batch.is_empty() && !self.marks_backlog { self.wait(&mut batch).await } else { None };
             if let Err(error) = self.send(batch, &mut chunk).await {
                 self.has_ended = true;
-                chunk.extend(wire::watch_frame("ERROR", &self.presenter.encoding().encode(&*error.0)));
+                wire::put_watch_frame(&mut chunk, "ERROR", &self.presenter.encoding().encode(&*error.0));
             } else if self.backlog.is_empty() && std::mem::take(&mut self.marks_backlog) {
                 self.bookmark(&[("k8s.io/initial-events-end", "true")], &mut chunk);
             } else if let Some(reached) = reached.filter(|_| self.wants_bookmarks) {
@@ -214,6 +214,6 @@ impl Stream {
     fn bookmark(&self, annotations: &[(&str, &str)], chunk: &mut Vec<u8>) {
         let annotations = annotations.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
         let metadata = ObjectMeta { resource_version: self.revision.to_string(), annotations, ..ObjectMeta::default() };
-        chunk.extend(wire::watch_frame("BOOKMARK", &self.presenter.hollow(metadata)));
+        wire::put_watch_frame(chunk, "BOOKMARK", &self.presenter.hollow(metadata));
     }
 }

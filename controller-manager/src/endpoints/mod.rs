@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use keelson_api::core::{Endpoints, Pod, Service};
 use keelson_api::meta::ObjectMeta;
-use keelson_api::{Operator, Requirement, Selector};
+use keelson_api::{Requirement, Selector};
 use keelson_client::{Cache, Change, Key, Queue, Subscription, delete_exactly};
 use parking_lot::Mutex;
 
@@ -37,11 +37,7 @@ fn pods_of(service: &Service, pods: &PodsByLabel) -> Vec<Arc<Pod>> {
     if !backend::has_selector(service) {
         return Vec::new();
     }
-    let requirements = service.spec.selector.iter().map(|(key, value)| Requirement {
-        key: key.clone(),
-        operator: Operator::Equals,
-        values: vec![value.clone()],
-    });
+    let requirements = service.spec.selector.iter().map(|(key, value)| Requirement::equal(key, value));
     pods.selected(&service.metadata.namespace, &Selector { requirements: requirements.collect() })
 }
 

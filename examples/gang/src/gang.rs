@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures::FutureExt;
-use keelson_api::{Operator, Requirement, Selector};
+use keelson_api::{Requirement, Selector};
 use keelson_scheduler::{Cluster, Diagnosis, Filter, Permit, Plugin, PodInfo, Refusal, Reuse, Standing};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -73,7 +73,7 @@ impl Plugin for Gang {
         let Some(gang) = gang_of(pod) else { return Ok(None) };
         size_of(pod)
             .ok_or_else(|| Refusal::new(format!("node(s) need the pod's label {SIZE} to be a number above 0")))?;
-        let named = Requirement { key: NAME.to_owned(), operator: Operator::Equals, values: vec![gang.1.clone()] };
+        let named = Requirement::equal(NAME, &gang.1);
         let selector = Selector { requirements: vec![named] };
         let nodes = cluster.count_pods(&gang.0, &selector);
         let members =

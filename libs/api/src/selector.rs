@@ -69,6 +69,11 @@ impl Requirement {
         Ok(Self { key: key.to_owned(), operator, values })
     }
 
+    /// For a label that is known to be valid.
+    pub fn equal(key: &str, value: &str) -> Self {
+        Self { key: key.to_owned(), operator: Operator::Equals, values: vec![value.to_owned()] }
+    }
+
     /// Whether a label with this value, or no such label, meets the requirement.
     pub fn admits(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));

@@ -11,6 +11,9 @@ use crate::{DecodeError, Message};
 pub const JSON: &str = "application/json";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
+/// Room for most objects, in either encoding.
+pub(crate) const USUAL_BYTES: usize = 4096;
+
 const MAGIC: &[u8] = b"k8s\0";
 
 /// What follows the message in an envelope: an empty content encoding and an empty content type.

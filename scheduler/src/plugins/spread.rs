@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use keelson_api::core::TopologySpreadConstraint as Constraint;
-use keelson_api::{Operator, Requirement, Selector};
+use keelson_api::{Requirement, Selector};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -240,10 +240,6 @@ impl Plugin for PodTopologySpread {
 fn selector(stated: &Constraint, pod: &PodInfo) -> Option<Selector> {
     let mut selector = Selector::try_from(stated.label_selector.as_deref()?).ok()?;
     let own = stated.match_label_keys.iter().filter_map(|key| pod.pod.metadata.labels.get_key_value(key));
-    selector.requirements.extend(own.map(|(key, value)| Requirement {
-        key: key.clone(),
-        operator: Operator::Equals,
-        values: vec![value.clone()],
-    }));
+    selector.requirements.extend(own.map(|(key, value)| Requirement::equal(key, value)));
     Some(selector)
 }

@@ -5,10 +5,11 @@ use serde_json::{Value, value::RawValue};
 use crate::IntOrString;
 use crate::reflect::{Struct, View};
 use crate::schema::Empty;
+use crate::wire::USUAL_BYTES;
 
 /// A kind begins with its `kind` and `apiVersion`, in that order.
 pub fn encode(value: &dyn Struct) -> Vec<u8> {
-    let mut out = Vec::with_capacity(4096);
+    let mut out = Vec::with_capacity(USUAL_BYTES);
     serde_json::to_writer(&mut out, &Fields { value, outermost: true }).expect("every value has a JSON form");
     out
 }

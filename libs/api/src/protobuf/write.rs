@@ -3,9 +3,7 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 use crate::IntOrString;
 use crate::reflect::{Struct, View};
 use crate::schema::{Content, Place};
-
-/// Room for most objects.
-const USUAL_BYTES: usize = 4096;
+use crate::wire::USUAL_BYTES;
 
 pub fn encode(value: &dyn Struct) -> Vec<u8> {
     let mut out = Vec::with_capacity(if value.describe().is_kind { USUAL_BYTES } else { 0 });
